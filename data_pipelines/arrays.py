@@ -1,0 +1,118 @@
+"""Checks a user's arrays and makes a dataset of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from data_pipelines.dataset import SPLITS, Dataset, Description, Regions, Split
+from data_pipelines.errors import InputError, listing
+from data_pipelines.splitting import assign_splits
+
+
+def as_images(images: ArrayLike) -> np.ndarray:
+    """Returns a batch of uint8 RGB images, or says why `images` is not one."""
+    array = np.asarray(images)
+    if array.dtype != np.uint8:
+        raise InputError(f"images must be uint8, from 0 to 255, got {array.dtype}.")
+    if array.ndim == 3:
+        array = array[..., None]
+    if array.ndim != 4 or array.shape[-1] not in (1, 3):
+        raise InputError(
+            f"images must be (samples, height, width, 3), got shape {np.shape(images)}."
+        )
+    return array if array.shape[-1] == 3 else np.repeat(array, 3, axis=-1)
+
+
+def as_concepts(concepts: ArrayLike, name: str = "concepts") -> np.ndarray:
+    """Returns true concept labels as float32: 1, 0, or NaN where unknown."""
+    try:
+        array = np.asarray(concepts, np.float32)
+    except ValueError as error:
+        raise InputError(f"{name} must be an array of numbers: {error}.") from error
+    if array.ndim != 2:
+        raise InputError(f"{name} must be (samples, concepts), got shape {array.shape}.")
+    bad = np.argwhere((array != 0) & (array != 1) & ~np.isnan(array))
+    if len(bad):
+        row, column = bad[0]
+        raise InputError(
+            f"{name} must be 0, 1, or NaN for unknown, got {array[row, column]:g} "
+            f"in row {row}, column {column}."
+        )
+    return array
+
+
+def as_labels(
+    labels: ArrayLike, class_names: Sequence[str] | None
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Returns class indices and class names, given indices or names."""
+    array = np.asarray(labels)
+    if array.ndim != 1 or not len(array):
+        raise InputError(f"labels must hold one class for each sample, got shape {array.shape}.")
+    if array.dtype.kind in "OUS":
+        text = array.astype(str).tolist()
+        names = tuple(sorted(set(text)) if class_names is None else map(str, class_names))
+        if unknown := sorted(set(text) - set(names)):
+            raise InputError(f"labels holds {listing(unknown)}, which class_names lacks.")
+        index = {name: i for i, name in enumerate(names)}
+        return np.array([index[label] for label in text], np.int32), names
+    limit = max(len(array), 1000) if class_names is None else len(class_names)
+    bad = array[~((array >= 0) & (array < limit) & (array == np.floor(array.astype(float))))]
+    if len(bad):
+        raise InputError(f"labels must be whole numbers from 0 to {limit - 1}, got {bad[0]}.")
+    every = range(int(array.max()) + 1) if class_names is None else class_names
+    return array.astype(np.int32), tuple(map(str, every))
+
+
+def as_concept_names(names: Sequence[str] | None, count: int) -> tuple[str, ...]:
+    found = tuple(f"concept_{i}" for i in range(count)) if names is None else tuple(map(str, names))
+    if len(found) != count or len(set(found)) != count:
+        raise InputError(f"concept_names must be {count} different names, got {listing(found)}.")
+    return found
+
+
+def pack_regions(masks: np.ndarray) -> Regions | None:
+    """Packs `(samples, concepts, height, width)` masks; None if all are empty."""
+    present = masks.any((2, 3))
+    if not present.any():
+        return None
+    index = np.where(present, np.cumsum(present).reshape(present.shape) - 1, -1).astype(np.int32)
+    bits = np.packbits(masks[present].reshape(present.sum(), -1), axis=1)
+    return Regions(index, bits, (masks.shape[2], masks.shape[3]))
+
+
+def dataset_from_arrays(
+    images: ArrayLike,
+    concepts: ArrayLike,
+    labels: ArrayLike,
+    name: str,
+    concept_names: Sequence[str] | None,
+    class_names: Sequence[str] | None,
+    splits: ArrayLike | None,
+    masks: ArrayLike | None,
+    groups: ArrayLike | None,
+    seed: int,
+) -> Dataset:
+    """Does the work of `Dataset.from_arrays`."""
+    pixels, truth = as_images(images), as_concepts(concepts)
+    indices, classes = as_labels(labels, class_names)
+    given, together = (None if a is None else np.asarray(a) for a in (splits, groups))
+    others = {"concepts": truth, "labels": indices, "splits": given, "groups": together}
+    for argument, array in others.items():
+        if array is not None and array.shape[:1] != (len(pixels),):
+            raise InputError(f"There are {len(pixels)} images, but {argument} is {array.shape}.")
+    size = (pixels.shape[1], pixels.shape[2])
+    regions = None if masks is None else np.asarray(masks, bool)
+    if regions is not None and regions.shape != (*truth.shape, *size):
+        raise InputError(f"masks must have shape {(*truth.shape, *size)}, got {regions.shape}.")
+    assigned, notes = assign_splits(name, indices, given, together, seed)
+
+    def split(chosen: np.ndarray) -> Split:
+        packed = None if regions is None else pack_regions(regions[chosen])
+        return Split(pixels[chosen], truth[chosen], indices[chosen], packed)
+
+    names = as_concept_names(concept_names, truth.shape[1])
+    description = Description(name, names, classes, size, notes=tuple(notes))
+    return Dataset(description, {part: split(assigned == part) for part in SPLITS})

@@ -1,0 +1,194 @@
+"""The dataset type: images, concepts, labels and regions, in three splits."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from data_pipelines.errors import InputError
+
+SPLITS = ("train", "val", "test")
+MAX_CONCEPTS = 2048
+MAX_IMAGE_SIZE = 1024
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Regions:
+    """Where in each image each concept is. Masks are bit-packed, and concepts may share one."""
+
+    index: np.ndarray  # (images, concepts): a row of `bits`, or -1 for no region
+    bits: np.ndarray  # (masks, bytes)
+    size: tuple[int, int]
+
+    @property
+    def present(self) -> np.ndarray:
+        """`(images, concepts)`: whether that concept has a region there."""
+        return self.index >= 0
+
+    def masks(self, images: ArrayLike, concepts: ArrayLike) -> np.ndarray:
+        """`(pairs, height, width)` masks for pairs of indices; empty where there is no region."""
+        rows = self.index[np.asarray(images), np.asarray(concepts)]
+        return self._unpack(np.where(rows[:, None] >= 0, self.bits[rows], 0))
+
+    def union(self, images: ArrayLike) -> np.ndarray:
+        """`(images, height, width)`: the pixels that belong to any concept."""
+        rows = self.index[np.asarray(images)]
+        return self._unpack(
+            np.stack([np.bitwise_or.reduce(self.bits[np.unique(r[r >= 0])], axis=0) for r in rows])
+        )
+
+    def _unpack(self, bits: np.ndarray) -> np.ndarray:
+        pixels = np.unpackbits(bits, axis=1, count=self.size[0] * self.size[1])
+        return pixels.reshape(-1, *self.size).view(bool)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    """One split's arrays. `images` may be a read-only map of a file larger than memory.
+
+    Attributes:
+      images: uint8, `(samples, height, width, 3)`.
+      concepts: float32, `(samples, concepts)`: 1, 0, or NaN where unknown.
+      labels: int32, `(samples,)`: indices of class names.
+      regions: The concepts' places in the images, if the dataset has any.
+      extras: Whatever else the source says of each sample, by name.
+    """
+
+    images: np.ndarray
+    concepts: np.ndarray
+    labels: np.ndarray
+    regions: Regions | None = None
+    extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """All that there is to say of a dataset besides its samples."""
+
+    name: str
+    concept_names: tuple[str, ...]
+    class_names: tuple[str, ...]
+    image_size: tuple[int, int]
+    kind: str = "images"  # Picks the preset.
+    fit: str = "pad"  # How an image of another shape is brought to `image_size`.
+    equalize: bool = False
+    deck: str = ""  # Set on scenes that we draw.
+    concept_groups: tuple[str, ...] = ()  # One group name for each concept, or none.
+    part_names: tuple[str, ...] = ()  # Of the points in `extras["points"]`.
+    concept_parts: tuple[tuple[int, ...], ...] = ()
+    notes: tuple[str, ...] = ()  # What the reader left out or assumed.
+    dropped: tuple[str, ...] = ()  # Skipped images, each with the reason.
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.concept_names) <= MAX_CONCEPTS:
+            raise InputError(
+                f"{self.name} has {len(self.concept_names)} concepts; "
+                f"it needs from 1 to {MAX_CONCEPTS}."
+            )
+        if len(self.class_names) < 2:
+            raise InputError(f"{self.name} needs at least two classes, and has {self.class_names}.")
+        if max(self.image_size) > MAX_IMAGE_SIZE:
+            raise InputError(
+                f"{self.name} has images of {self.image_size[0]}x{self.image_size[1]} pixels, "
+                f"and the limit is {MAX_IMAGE_SIZE} a side."
+            )
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Description:
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+        return cls(**{name: frozen(value) for name, value in fields.items()})
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Images with concept and class labels. Make one with `load_dataset` or `from_arrays`."""
+
+    description: Description
+    splits: Mapping[str, Split]
+    _stored_fingerprint: str = ""
+
+    def __post_init__(self) -> None:
+        for name in SPLITS:
+            if not len(self.splits[name]):
+                total = sum(map(len, self.splits.values()))
+                raise InputError(
+                    f"{self.name} has {total} samples, and none is left for its {name} split."
+                )
+
+    @property
+    def name(self) -> str:
+        return self.description.name
+
+    @property
+    def concept_names(self) -> tuple[str, ...]:
+        return self.description.concept_names
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.description.class_names
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the images, concepts and labels."""
+        if self._stored_fingerprint:
+            return self._stored_fingerprint
+        digest = hashlib.sha256()
+        for split in (self.splits[name] for name in SPLITS):
+            for array in (split.images, np.nan_to_num(split.concepts, nan=-1), split.labels):
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+    def __repr__(self) -> str:
+        sizes = "/".join(str(len(self.splits[name])) for name in SPLITS)
+        height, width = self.description.image_size
+        return (
+            f"<Dataset {self.name}: {sizes} images of {height}x{width}, "
+            f"{len(self.concept_names)} concepts, {len(self.class_names)} classes>"
+        )
+
+    @classmethod
+    def from_arrays(
+        cls,
+        images: ArrayLike,
+        concepts: ArrayLike,
+        labels: ArrayLike,
+        *,
+        name: str = "arrays",
+        concept_names: Sequence[str] | None = None,
+        class_names: Sequence[str] | None = None,
+        splits: ArrayLike | None = None,
+        masks: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        seed: int = 0,
+    ) -> Dataset:
+        """Wraps arrays that are already in memory.
+
+        Args:
+          images: uint8, `(samples, height, width)` or with 1 or 3 channels last.
+          concepts: `(samples, concepts)` of 1, 0, or NaN where unknown.
+          labels: `(samples,)` class indices or class names.
+          name: What results call this dataset.
+          concept_names: One for each column of `concepts`.
+          class_names: One for each class, in the order of the indices.
+          splits: `"train"`, `"val"` or `"test"` for each sample. The default is a stratified
+            70/10/20 split.
+          masks: Boolean, `(samples, concepts, height, width)`. An empty mask is no region.
+          groups: For each sample, a value such as a patient's id that must stay in one split.
+          seed: Seeds the split.
+        """
+        from data_pipelines.arrays import dataset_from_arrays
+
+        return dataset_from_arrays(
+            images, concepts, labels, name, concept_names, class_names, splits, masks, groups, seed
+        )

@@ -1,0 +1,30 @@
+"""Everything that changes how a dataset is drawn or read. The command line checks the values."""
+
+from __future__ import annotations
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    image_size: int = 64
+    data_seed: int = 0
+
+    # Generators
+    num_samples: int = 10_000
+    deck: str = "large_index"
+    backgrounds: str | None = None
+    cooccurrence: float = 0.0
+    missing_cards: float = 0.0
+
+    # Readers
+    skip_bad_images: bool = False
+    image_column: str = "image"
+    label_column: str = "label"
+    split_column: str | None = None
+    group_column: str | None = None
+    ignore_columns: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.image_size, self.image_size

@@ -1,0 +1,27 @@
+"""Progress on standard error: a live bar on a terminal, a line now and then in a log."""
+
+from __future__ import annotations
+
+import logging
+import sys
+
+from tqdm import tqdm
+
+log = logging.getLogger("cbm_jax")
+
+
+def progress_bar(description: str, total: int, done: int = 0) -> tqdm:
+    """A bar that shows only if the work lasts. Raise the `cbm_jax` logger's level to hide it."""
+    live = sys.stderr.isatty()
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=done,
+        delay=1 if live else 10,
+        mininterval=0.2 if live else 20,
+        maxinterval=60,
+        leave=False,
+        disable=log.level > logging.INFO,
+        bar_format="{desc} {percentage:3.0f}% |{bar:20}| {elapsed}<{remaining}{postfix}"
+        + ("" if live else "\n"),
+    )
