@@ -1,0 +1,1 @@
+"""Flax Linen encoders, the concept bottleneck model, and weights from PyTorch."""

@@ -1,0 +1,85 @@
+"""Layers that behave as PyTorch's do, on our own convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.ad_checkpoint import checkpoint_name
+
+from cbm_jax.ops import conv2d
+
+CONV_OUTPUT = "conv_output"  # What rematerialisation keeps.
+Pool = Callable[[jax.Array], jax.Array]
+
+
+class Conv(nn.Module):
+    """Pads by `(size - 1) // 2` on every side, and computes in its input's precision."""
+
+    features: int
+    size: int
+    stride: int = 1
+    use_bias: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        start = nn.initializers.variance_scaling(2, "fan_out", "normal")
+        kernel = self.param("kernel", start, (self.size, self.size, x.shape[-1], self.features))
+        y = conv2d(x, kernel.astype(x.dtype), stride=self.stride, padding=(self.size - 1) // 2)
+        if self.use_bias:
+            bias = self.param("bias", nn.initializers.zeros, (self.features,))
+            y += bias.astype(x.dtype)[None, None, None]
+        return checkpoint_name(y, CONV_OUTPUT)
+
+
+class BatchNorm(nn.Module):
+    """Keeps the unbiased variance with momentum 0.1, as PyTorch does; Flax's own does neither.
+
+    In training it can apply a `max_pool` too: see `norm_relu_pool`.
+    """
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool, max_pool: Pool | None = None) -> jax.Array:
+        channels, axes = x.shape[-1:], tuple(range(x.ndim - 1))
+        scale = self.param("scale", nn.initializers.ones, channels)
+        bias = self.param("bias", nn.initializers.zeros, channels)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
+        running_var = self.variable("batch_stats", "var", jnp.ones, channels)
+
+        def per_channel(values: jax.Array) -> jax.Array:
+            return jnp.expand_dims(values, axes)
+
+        mean, var = running_mean.value, running_var.value
+        if train:
+            wide = x.astype(scale.dtype)
+            mean = wide.mean(axes)
+            var = jnp.maximum(jnp.square(wide).mean(axes) - jnp.square(mean), 0)
+            count = x.size // x.shape[-1]
+            running_mean.value = 0.9 * running_mean.value + 0.1 * mean
+            running_var.value = 0.9 * running_var.value + 0.1 * var * (count / max(count - 1, 1))
+            if max_pool:
+                # Normalising is monotonic in each channel, so the pool can go first. That leaves a
+                # quarter of the pixels to normalise, in the backward pass too.
+                sign = per_channel(jnp.where(scale < 0, -1, 1).astype(x.dtype))
+                x = max_pool(x * sign) * sign
+        y = (x - per_channel(mean)) * per_channel(scale * lax.rsqrt(var + 1e-5)) + per_channel(bias)
+        return y.astype(x.dtype)
+
+
+def norm_relu_pool(x: jax.Array, name: str, train: bool, max_pool: Pool | None = None) -> jax.Array:
+    """Batch norm, ReLU and max pool. Training takes them in a cheaper order, to the same effect."""
+    if train:
+        return nn.relu(BatchNorm(name=name)(x, train, max_pool))
+    x = nn.relu(BatchNorm(name=name)(x, train))
+    return max_pool(x) if max_pool else x
+
+
+def dense(features: int, name: str, dtype: Any = None, bias: float = 0.0) -> nn.Dense:
+    """A dense layer whose weights start as PyTorch's do."""
+    start = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+    constant = nn.initializers.constant(bias)
+    return nn.Dense(features, dtype=dtype, kernel_init=start, bias_init=constant, name=name)

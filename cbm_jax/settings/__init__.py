@@ -1,0 +1,1 @@
+"""Frozen settings, presets, and the plan that they resolve to. This layer imports no JAX."""

@@ -1,0 +1,157 @@
+"""Every setting that a user can give. Flags and Python keywords both come from these fields."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from cbm_jax.settings.fields import Settings, option
+from cbm_jax.settings.presets import PRESET_NAMES
+from cbm_jax.settings.recipes import AUGMENTATIONS
+from data_pipelines.dataset import MAX_IMAGE_SIZE
+from data_pipelines.errors import InputError
+
+MODES = ("independent", "sequential", "joint", "standard")
+BOTTLENECKS = ("sigmoid", "logit", "hard")
+ENCODERS = ("compact", "vgg11_bn", "vgg16_bn", "densenet121", "resnet18", "resnet50")
+OPTIMIZERS = ("sgd", "adam", "adamw")
+DEFAULT_DATA = ("poker_cards", "class_level_cards")
+LARGEST_SEED = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings(Settings):
+    """Reading and drawing data"""
+
+    image_size: int | None = option(
+        None, "The side of the square that the model sees.", least=8, most=MAX_IMAGE_SIZE
+    )
+    data_seed: int = option(0, "Seeds generated data and any split that we make.", least=0)
+    num_samples: int = option(10_000, "Images in a generated set.", least=10, most=10**7)
+    deck: str | None = option(
+        None, "The faces of generated cards.", choices=("large_index", "classic")
+    )
+    backgrounds: str | None = option(None, "A folder of images to put behind generated cards.")
+    cooccurrence: tuple[float, ...] = option(
+        (0.0,),
+        "How often a Random or Poker hand is one of six fixed triplets. A list makes a set for each.",
+        least=0,
+        most=1,
+    )
+    missing_cards: tuple[float, ...] = option(
+        (0.0,),
+        "How often a card that is labelled present is not drawn. A list makes a set for each.",
+        least=0,
+        most=1,
+    )
+    image_column: str = option("image", "The table's column of image paths.")
+    label_column: str = option("label", "The table's column of classes.")
+    split_column: str | None = option(None, "The table's column of splits, if not 'split'.")
+    group_column: str | None = option(
+        None, "The table's column of values that must stay in one split, if not 'group'."
+    )
+    ignore_columns: tuple[str, ...] = option((), "Columns of the table to leave out.")
+    skip_bad_images: bool = option(False, "Leave out missing and broken images, and record them.")
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings(Settings):
+    """What to train"""
+
+    preset: str = option("quick", "Where unset settings come from.", choices=PRESET_NAMES)
+    modes: tuple[str, ...] = option(MODES[:3], "Ways of training.", choices=MODES)
+    bottleneck: tuple[str, ...] = option(
+        ("sigmoid",), "What the predictor receives of the concepts.", choices=BOTTLENECKS
+    )
+    seeds: tuple[int, ...] = option((0, 1, 2), "As 0,1,2 or 0-4.", least=0, most=LARGEST_SEED)
+    encoder: str | None = option(None, "The network that reads concepts.", choices=ENCODERS)
+    head: str | None = option(
+        None,
+        "The compact encoder's head. 'global' sees the whole image; 'local' scores each position "
+        "and takes the best, which favours locality by construction.",
+        choices=("global", "local"),
+    )
+    weights: str | None = option(
+        None,
+        "The encoder's start: a safetensors or PyTorch file, a Hugging Face name, or 'none'.",
+    )
+    freeze_encoder: bool = option(
+        False, "Train only the last layer of the encoder, on features that are computed once."
+    )
+    epochs: int | None = option(None, "The most epochs of any stage that sees images.", least=1)
+    predictor_epochs: int | None = option(
+        None, "The most epochs of a predictor that is trained by itself.", least=1
+    )
+    batch_size: int | None = option(None, "Images in a step.", least=2)
+    optimizer: str | None = option(None, "For stages that see images.", choices=OPTIMIZERS)
+    schedule: str | None = option(
+        None,
+        "How the rate of those stages changes.",
+        choices=("one_cycle", "plateau", "constant"),
+    )
+    learning_rate: tuple[float, ...] = option(
+        (), "The rate of those stages. A list is swept.", above=0
+    )
+    weight_decay: tuple[float, ...] = option((), "Their weight decay. A list is swept.", least=0)
+    concept_weight: tuple[float, ...] = option(
+        (), "Lambda, the weight of the concept loss in joint training. A list is swept.", least=0
+    )
+    patience: tuple[int, ...] = option(
+        (), "Epochs without gain that the plateau schedule waits. A list is swept.", least=0
+    )
+    momentum: float | None = option(None, "For SGD.", least=0, most=1)
+    predictor_learning_rate: float | None = option(
+        None, "The rate of a predictor that is trained by itself.", above=0
+    )
+    concept_balance: str | None = option(
+        None,
+        "What a concept's ratio of negatives to positives multiplies: nothing, its whole loss "
+        "'term' as in the thesis, or only that of its 'positive' samples.",
+        choices=("none", "term", "positive"),
+    )
+    augmentation: str | None = option(
+        None, "Random changes to training images.", choices=tuple(AUGMENTATIONS)
+    )
+    precision: str = option(
+        "float32",
+        "Of the encoder's arithmetic. Weights and statistics stay in float32.",
+        choices=("float32", "bfloat16"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "independent" in self.modes and self.bottleneck == ("logit",):
+            raise InputError(
+                "An independent predictor learns from 0/1 concepts, so it cannot take "
+                "--bottleneck=logit. Leave independent out of --modes, or add another bottleneck."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class ExecutionSettings(Settings):
+    """How to run it. These may change when a run is resumed"""
+
+    member_map: str = option(
+        "auto",
+        "Whether a device trains its members in a 'loop' or at once with 'vmap'.",
+        choices=("auto", "loop", "vmap"),
+    )
+    members_per_chunk: int | None = option(
+        None, "Members that train at a time. The default is as many as fit.", least=1
+    )
+    devices_per_member: int = option(1, "Devices that share each member's batch.", least=1)
+    stream: str = option(
+        "auto",
+        "Whether to stream images from disk instead of keeping them on the device.",
+        choices=("auto", "always", "never"),
+    )
+    remat: bool = option(False, "Keep only convolutions' outputs for the backward pass.")
+    checkpoint_seconds: float = option(60.0, "Time between checkpoints.", least=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditSettings(Settings):
+    """What to measure"""
+
+    audit_samples: int = option(
+        600, "Test images that are explained and masked. The other measures use all.", least=1
+    )
