@@ -1,0 +1,110 @@
+"""Checks of the arrays that every metric takes, and the rule for undefined values."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from data_pipelines.arrays import as_concepts, pack_regions
+from data_pipelines.dataset import Regions
+from data_pipelines.errors import InputError
+
+
+class Mean(NamedTuple):
+    """A mean over the values that are defined, and a count of those that are not."""
+
+    value: float
+    n_undefined: int = 0
+
+
+def defined_mean(values: ArrayLike) -> Mean:
+    """Leaves NaNs out.
+
+    >>> defined_mean([0.75, float("nan")])
+    Mean(value=0.75, n_undefined=1)
+    """
+    array = np.asarray(values, float).ravel()
+    defined = array[~np.isnan(array)]
+    return Mean(float(defined.mean()) if len(defined) else np.nan, len(array) - len(defined))
+
+
+def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:
+    """`top / bottom`, and NaN where `bottom` is zero."""
+    return np.asarray(top) / np.where(np.asarray(bottom) == 0, np.nan, bottom)
+
+
+def finite(values: ArrayLike, name: str, shape: str) -> np.ndarray:
+    """Returns floats with as many axes as `shape`, such as "samples, concepts", names."""
+    try:
+        array = np.asarray(values)
+        array = array if array.dtype.kind == "f" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}.") from error
+    if array.ndim != shape.count(",") + 1 or not array.size:
+        raise InputError(f"{name} must have shape ({shape}), got {array.shape}.")
+    if not np.isfinite(array).all():
+        place = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+        raise InputError(f"{name} must be finite, got {array[place]} at index {place}.")
+    return array
+
+
+def probabilities(values: np.ndarray, name: str) -> np.ndarray:
+    if values.min() < 0 or values.max() > 1:
+        raise InputError(
+            f"{name} must be probabilities, but run from {values.min():.3g} to {values.max():.3g}. "
+            "If they are logits, apply a sigmoid first."
+        )
+    return values
+
+
+def concept_pair(
+    predicted: ArrayLike, true: ArrayLike, *, least_samples: int = 1, logits_allowed: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Predicted and true concepts, both `(samples, concepts)`. The truth may hold NaN."""
+    scores = finite(predicted, "predicted concepts", "samples, concepts")
+    truth = as_concepts(true, "true concepts")
+    if scores.shape != truth.shape:
+        raise InputError(
+            f"Predicted concepts have shape {scores.shape}, but true concepts {truth.shape}."
+        )
+    if len(truth) < least_samples:
+        raise InputError(f"This measure needs at least {least_samples} samples, got {len(truth)}.")
+    return (scores if logits_allowed else probabilities(scores, "predicted concepts")), truth
+
+
+def class_labels(labels: ArrayLike, samples: int, classes: int | None = None) -> np.ndarray:
+    array = finite(labels, "labels", "samples")
+    if len(array) != samples:
+        raise InputError(f"There are {samples} samples, but {len(array)} labels.")
+    wrong = (array != np.floor(array)) | (array < 0) | (array >= (classes or np.inf))
+    if wrong.any():
+        limit = f" below {classes}" if classes else ""
+        raise InputError(f"labels must be class indices{limit}, got {array[wrong][0]:g}.")
+    return array.astype(np.int64)
+
+
+def defined_means(values: np.ndarray, axis: int) -> np.ndarray:
+    """Means along an axis, leaving NaNs out."""
+    return ratio(np.nansum(values, axis), np.sum(~np.isnan(values), axis))
+
+
+def as_regions(masks: ArrayLike | Regions, samples: int, concepts: int) -> Regions:
+    """Takes boolean `(samples, concepts, height, width)` masks, or a split's `regions`."""
+    if not isinstance(masks, Regions):
+        array = np.asarray(masks)
+        if array.ndim != 4 or (array.dtype != bool and not np.isin(array, (0, 1)).all()):
+            raise InputError(
+                "masks must be 0/1 or boolean, (samples, concepts, height, width), "
+                f"got {array.dtype} of shape {array.shape}."
+            )
+        packed = pack_regions(array.astype(bool, copy=False))
+        if packed is None:
+            raise InputError("All masks are empty.")
+        masks = packed
+    if masks.index.shape != (samples, concepts):
+        raise InputError(
+            f"masks cover {masks.index.shape} samples and concepts, not {(samples, concepts)}."
+        )
+    return masks

@@ -1,0 +1,103 @@
+"""The niche impurity score of Espinosa Zarlenga et al. (2023)."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from numpy.typing import ArrayLike
+
+from cbm_jax.metrics.accuracy import rowwise_auc
+from cbm_jax.metrics.checks import concept_pair, defined_mean, defined_means
+from cbm_jax.metrics.impurity import LEAST_SAMPLES, hold_out
+from cbm_jax.metrics.matrices import pearson
+
+THRESHOLDS = np.arange(20) / 20
+_BATCH, _STEPS = 512, 4000
+Layers = list[tuple[Any, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class NicheImpurity:
+    """Attributes:
+
+    score: The area under `curve`. Chance is 0.475, and more is leakage.
+    curve: The mean AUC at each threshold 0, 0.05 ... 0.95.
+    by_concept: Each concept's own area.
+    n_undefined: Concepts whose held-out samples lack a class.
+    """
+
+    score: float
+    curve: np.ndarray
+    by_concept: np.ndarray
+    n_undefined: int
+
+
+def niche_impurity(predicted: ArrayLike, true: ArrayLike, *, seed: int = 0) -> NicheImpurity:
+    """Measures how well a concept can be read from the predictions that do not correlate with it.
+
+    Args:
+      predicted: `(samples, concepts)` probabilities.
+      true: The same shape: 1, 0, or NaN where unknown.
+      seed: Seeds the split and the 20-20 network that does the reading.
+    """
+    scores, truth = concept_pair(predicted, true, least_samples=LEAST_SAMPLES)
+    scores, rng = scores.astype(np.float32), np.random.default_rng(seed)
+    train, held_out = hold_out(len(truth), rng)
+    concepts = truth.shape[1]
+
+    start = []
+    for shape in itertools.pairwise((concepts, 20, 20, concepts)):
+        limit = np.sqrt(6 / sum(shape))
+        start.append(tuple(rng.uniform(-limit, limit, s).astype("f") for s in (shape, shape[1:])))
+    batches = rng.choice(train, (_STEPS, min(_BATCH, len(train)))).astype(np.int32)
+    layers = _fit(start, scores, truth, batches)
+
+    strength = np.nan_to_num(np.abs(pearson(truth[train], scores[train])))
+    aucs = np.array(
+        [
+            rowwise_auc(np.asarray(_read(layers, scores[held_out], kept)), truth[held_out].T)
+            for kept in strength <= THRESHOLDS[:, None, None]
+        ]
+    )
+    by_concept = np.trapezoid(aucs, THRESHOLDS, axis=0)
+    score, n_undefined = defined_mean(by_concept)
+    return NicheImpurity(score, defined_means(aucs, 1), by_concept, n_undefined)
+
+
+def _logits(layers: Layers, x: jax.Array) -> jax.Array:
+    for i, (weight, bias) in enumerate(layers):
+        x = (jax.nn.relu(x) if i else x) @ weight + bias[None]
+    return x
+
+
+@jax.jit
+def _fit(layers: Layers, x: jax.Array, y: jax.Array, batches: jax.Array) -> Layers:
+    adam = optax.adam(1e-3)
+
+    def step(carry: Any, rows: jax.Array) -> tuple[Any, None]:
+        layers, state = carry
+        logits, back = jax.vjp(lambda layers: _logits(layers, x[rows]), layers)
+        # The gradient of the cross entropy, and none where the truth is unknown.
+        error = jnp.nan_to_num(jax.nn.sigmoid(logits) - y[rows]) / len(rows)
+        updates, state = adam.update(back(error)[0], state)
+        return (optax.apply_updates(layers, updates), state), None
+
+    return lax.scan(step, (layers, adam.init(layers)), batches)[0][0]
+
+
+@jax.jit
+def _read(layers: Layers, x: jax.Array, kept: jax.Array) -> jax.Array:
+    """`(targets, samples)`: each target's logit when only its row of `kept` inputs is shown."""
+
+    def one(row: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
+        shown, weight, bias = row
+        return _logits([*layers[:-1], (weight[:, None], bias[None])], x * shown[None])[:, 0]
+
+    return lax.map(one, (kept, layers[-1][0].T, layers[-1][1]))
