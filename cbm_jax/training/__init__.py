@@ -1,0 +1,1 @@
+"""Losses, one member's step, and the sweep over members and devices."""
