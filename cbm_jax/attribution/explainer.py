@@ -1,0 +1,90 @@
+"""The calling form that every attribution method shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cbm_jax.attribution.program import Program
+from data_pipelines.errors import InputError
+
+Function = Callable[[jax.Array], jax.Array]
+# Takes the program, the input, one-hot targets and a key. Returns the maps and what else it knows.
+Method = Callable[[Program, jax.Array, jax.Array, Any], tuple[jax.Array, Any]]
+
+
+class Explainer:
+    """Call it as `explain(x, target)`. It composes with `jax.jit` and `jax.vmap`.
+
+    The function is traced and compiled once for each shape of input, whatever the target. Like a
+    jitted function, it keeps the weights that it saw then.
+    """
+
+    def __init__(
+        self,
+        fn: Function,
+        method: Method,
+        return_info: bool = False,
+        copies: Callable[[tuple[int, ...]], int] = lambda shape: 1,
+    ) -> None:
+        """`copies` says how many copies of a batch of some shape the method runs at once."""
+        self._fn, self._method, self._return_info, self._copies = fn, method, return_info, copies
+        self._programs: dict[jax.ShapeDtypeStruct, Program] = {}
+
+        def explain(program: Program, x: jax.Array, target: Any, key: Any, info: bool) -> Any:
+            chosen = jax.nn.one_hot(jnp.broadcast_to(target, len(x)), program.outputs, dtype=x.dtype)
+            with _full_precision():
+                result = method(program, x, chosen, key)
+            return result if info else result[0]
+
+        self._compiled = jax.jit(explain, static_argnums=4)
+
+    def __call__(
+        self, x: Any, target: Any, *, key: jax.Array | None = None, return_info: bool | None = None
+    ) -> Any:
+        """Returns maps shaped like `x`; with `return_info`, also the method's own account of them.
+
+        Args:
+          x: A batch of inputs, as floats.
+          target: The index of the output to explain, or one for each row.
+          key: For a method that draws noise.
+          return_info: Overrides what the method was made with.
+        """
+        x = jnp.asarray(x)
+        if not jnp.issubdtype(x.dtype, jnp.floating) or not x.ndim:
+            raise InputError(
+                f"x must be a batch of floats, got {x.dtype} of shape {x.shape}. "
+                "For images, use model.preprocess first."
+            )
+        shape = jax.ShapeDtypeStruct((len(x) * self._copies(x.shape), *x.shape[1:]), x.dtype)
+        if shape not in self._programs:
+            with _full_precision():
+                self._programs[shape] = Program.trace(self._fn, shape)
+        program = self._programs[shape]
+        info = self._return_info if return_info is None else return_info
+        return self._compiled(program, x, _checked(target, len(x), program.outputs), key, info)
+
+    def _around(self, wrap: Callable[[Method], Method]) -> Explainer:
+        return Explainer(self._fn, wrap(self._method), self._return_info, self._copies)
+
+
+def _full_precision() -> Any:
+    """Accelerators round float32 products to fewer bits by default, which shows in the maps."""
+    return jax.default_matmul_precision("highest")
+
+
+def _checked(target: Any, rows: int, outputs: int) -> Any:
+    traced = isinstance(target, jax.core.Tracer)
+    target = target if traced else np.asarray(target)
+    if target.dtype.kind not in "iu" or target.shape not in ((), (rows,)):
+        raise InputError(
+            f"target must be an index, or one for each of {rows} rows, "
+            f"got {target.dtype} of shape {target.shape}."
+        )
+    if not traced and not ((target >= 0) & (target < outputs)).all():
+        raise InputError(f"target must be from 0 to {outputs - 1}, got {target.tolist()}.")
+    return target

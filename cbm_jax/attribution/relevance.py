@@ -1,0 +1,110 @@
+"""Layer-wise relevance propagation (Bach et al., 2015) as a transformation of any JAX function."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cbm_jax.attribution.composites import Rules, make_composite
+from cbm_jax.attribution.explainer import Explainer, Function
+from cbm_jax.attribution.program import Program
+from cbm_jax.attribution.steps import build_steps
+from cbm_jax.attribution.tape import record
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Account:
+    """Where the relevance went. Layers run from the output down; `print` shows a table.
+
+    `start` less the sum of `absorbed` is the sum of the map.
+
+    Attributes:
+      start: `(batch,)`, the explained output.
+      relevance_in: `(batch, layers)`, the sum that reached each layer from above.
+      relevance_out: The sum that each passed down.
+      absolute: The sum of the absolute values of what each passed down. Where this dwarfs
+        `relevance_out`, large amounts cancel and the map is fragile.
+      paths: Each layer's name.
+      kinds: Each layer's kind.
+    """
+
+    start: jax.Array
+    relevance_in: jax.Array
+    relevance_out: jax.Array
+    absolute: jax.Array
+    paths: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    kinds: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+    @property
+    def absorbed(self) -> jax.Array:
+        """What each layer's bias and stabiliser kept."""
+        return self.relevance_in - self.relevance_out
+
+    def __str__(self) -> str:
+        """Means over the batch."""
+        width = max(map(len, ("layer", *self.paths)))
+        columns = (self.relevance_in, self.relevance_out, self.absorbed, self.absolute)
+        means = np.stack([np.mean(c, axis=tuple(range(c.ndim - 1))) for c in columns], axis=1)
+        titles = "".join(f"{title:>11}" for title in ("in", "out", "absorbed", "absolute"))
+        lines = [
+            f"{path:{width}}  {kind:11}" + "".join(f"{value:11.4g}" for value in row)
+            for path, kind, row in zip(self.paths, self.kinds, means, strict=True)
+        ]
+        return "\n".join([f"{'layer':{width}}  {'kind':11}{titles}", *lines])
+
+
+def lrp(fn: Function, rules: Rules = "thesis", *, return_info: bool = False) -> Explainer:
+    """Explains an output of `fn` by passing its value back through the function's operations.
+
+    Activations pass relevance on unchanged, sums and average pools split it in proportion, and a
+    maximum gives all to the first winner. An operation with no rule is an error that names it.
+
+    Args:
+      fn: Any JAX function from a batch to `(batch, outputs)`.
+      rules: For convolutions and dense layers: `"thesis"`, `"lrp0"`, `"z_plus"`, one rule, or a
+        list of `(where, rule)` in which the first match wins. `where` is a path pattern or a
+        `Where`. A batch norm that cannot be folded takes LRP-0 unless the list matches it.
+      return_info: Also return an `Account`.
+
+    >>> fn = lambda x: x @ jnp.ones((2, 1)) + 2
+    >>> relevance, account = lrp(fn, "lrp0", return_info=True)(jnp.ones((1, 2)), 0)
+    >>> relevance.tolist(), account.absorbed.tolist()
+    ([[1.0, 1.0]], [[2.0]])
+    """
+    composite = make_composite(rules)
+
+    def method(program: Program, x: jax.Array, target: jax.Array, _: Any) -> tuple[Any, Account]:
+        tape, dtype = record(program, x), jnp.promote_types(x.dtype, jnp.float32)
+        steps = build_steps(tape, dtype)
+        chosen = composite([step.layer for step in steps if step.layer])
+        start = (tape.output.array * target).astype(dtype)
+        relevance, lines = {tape.output: start}, []
+
+        def total(arrays: Iterable[jax.Array]) -> jax.Array:
+            rows = (a.reshape(len(x) if a.size % len(x) == 0 else 1, -1).sum(1) for a in arrays)
+            return sum(rows, jnp.zeros(len(x), dtype))
+
+        for step in reversed(steps):
+            above = [relevance.pop(v, jnp.zeros(v.array.shape, dtype)) for v in step.outputs]
+            below = [chosen[step.layer](step.layer, above[0])] if step.layer else step.back(*above)
+            for value, share in zip(step.inputs, below, strict=True):
+                relevance[value] = relevance[value] + share if value in relevance else share
+            if step.kind:
+                lines.append((step, total(above), total(below), total(map(jnp.abs, below))))
+
+        columns = (jnp.array([line[i] for line in lines]).reshape(-1, len(x)).T for i in (1, 2, 3))
+        account = Account(
+            start.sum(1),
+            *columns,
+            paths=tuple(line[0].path for line in lines),
+            kinds=tuple(line[0].kind for line in lines),
+        )
+        return relevance[tape.input].astype(x.dtype), account
+
+    return Explainer(fn, method, return_info)
