@@ -1,0 +1,62 @@
+"""Train sweeps of concept bottleneck models, and see whether their concepts can be trusted.
+
+Only the names exported here, and by `attribution`, `metrics` and `ops`, are public. They load on
+first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cbm_jax._version import __version__
+
+if TYPE_CHECKING:
+    from cbm_jax import attribution, metrics, ops
+    from cbm_jax.models.exchange import import_encoder, import_model
+    from cbm_jax.models.model import Model
+    from cbm_jax.workflows.datasets import load_dataset
+    from cbm_jax.workflows.jobs import audit, load_model, run, train
+    from cbm_jax.workflows.reporting import report
+    from cbm_jax.workflows.scoring import score
+    from data_pipelines.dataset import Dataset
+    from data_pipelines.errors import InputError
+
+__all__ = [
+    "Dataset",
+    "InputError",
+    "Model",
+    "__version__",
+    "attribution",
+    "audit",
+    "import_encoder",
+    "import_model",
+    "load_dataset",
+    "load_model",
+    "metrics",
+    "ops",
+    "report",
+    "run",
+    "score",
+    "train",
+]
+_HOMES = {
+    "Dataset": "data_pipelines.dataset",
+    "InputError": "data_pipelines.errors",
+    "Model": "cbm_jax.models.model",
+    "load_dataset": "cbm_jax.workflows.datasets",
+    "report": "cbm_jax.workflows.reporting",
+    "score": "cbm_jax.workflows.scoring",
+    **dict.fromkeys(("import_encoder", "import_model"), "cbm_jax.models.exchange"),
+    **dict.fromkeys(("audit", "load_model", "run", "train"), "cbm_jax.workflows.jobs"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in __all__:
+        return importlib.import_module(f"cbm_jax.{name}")
+    raise AttributeError(f"module 'cbm_jax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

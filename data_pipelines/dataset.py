@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,10 @@ class Regions:
         return self._unpack(
             np.stack([np.bitwise_or.reduce(self.bits[np.unique(r[r >= 0])], axis=0) for r in rows])
         )
+
+    def each_mask(self) -> Iterator[np.ndarray]:
+        """The mask of each row of `bits`."""
+        return (self._unpack(row[None])[0] for row in self.bits)
 
     def _unpack(self, bits: np.ndarray) -> np.ndarray:
         pixels = np.unpackbits(bits, axis=1, count=self.size[0] * self.size[1])

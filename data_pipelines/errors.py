@@ -43,7 +43,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 def check_format(found: object, supported: int, where: object) -> None:
     """Refuses stored data that a later version wrote."""
-    if not isinstance(found, int):
+    if type(found) is not int:
         raise InputError(f"{where} has no format version, so cbm-jax did not write it.")
     if found > supported:
         raise InputError(

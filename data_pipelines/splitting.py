@@ -40,7 +40,11 @@ def stratified_split(
 
 
 def assign_splits(
-    where: object, labels: np.ndarray, given: np.ndarray | None, groups: np.ndarray | None, seed: int
+    where: object,
+    labels: np.ndarray,
+    given: np.ndarray | None,
+    groups: np.ndarray | None,
+    seed: int,
 ) -> tuple[np.ndarray, list[str]]:
     """Checks and completes the user's split, or makes one. Also returns notes on what it did."""
     if given is None:

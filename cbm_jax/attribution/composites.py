@@ -69,7 +69,9 @@ def _listed(entries: Sequence[tuple[Where, Rule]]) -> Composite:
                 raise InputError(f"{where} matches no layer. The layers are {names}.")
             chosen |= dict.fromkeys(picked, rule)
         if bare := [f"{x.path or 'unnamed'} ({x.kind})" for x in layers if x not in chosen]:
-            raise InputError(f"No rule is given for {listing(bare)}. End the list with ('*', rule).")
+            raise InputError(
+                f"No rule is given for {listing(bare)}. End the list with ('*', rule)."
+            )
         return chosen
 
     return assign

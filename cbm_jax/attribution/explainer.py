@@ -36,7 +36,9 @@ class Explainer:
         self._programs: dict[jax.ShapeDtypeStruct, Program] = {}
 
         def explain(program: Program, x: jax.Array, target: Any, key: Any, info: bool) -> Any:
-            chosen = jax.nn.one_hot(jnp.broadcast_to(target, len(x)), program.outputs, dtype=x.dtype)
+            chosen = jax.nn.one_hot(
+                jnp.broadcast_to(target, len(x)), program.outputs, dtype=x.dtype
+            )
             with _full_precision():
                 result = method(program, x, chosen, key)
             return result if info else result[0]

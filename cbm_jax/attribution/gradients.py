@@ -72,9 +72,13 @@ def integrated_gradients(
             slopes = _pull_back(program, along(chunk[0]), targets).reshape(count, *x.shape)
             return total + (chunk[1] * slopes).sum(0), None
 
-        mean, _ = lax.scan(add, jnp.zeros_like(x), (chunked((points + 1) / 2), chunked(weights / 2)))
+        mean, _ = lax.scan(
+            add, jnp.zeros_like(x), (chunked((points + 1) / 2), chunked(weights / 2))
+        )
         maps = mean * (x - origin)
-        ends = lax.map(lambda s: (program(along(s)) * targets).sum(1), chunked(np.array([0.0, 1.0])))
+        ends = lax.map(
+            lambda s: (program(along(s)) * targets).sum(1), chunked(np.array([0.0, 1.0]))
+        )
         before, after = ends.reshape(-1, len(x))[:2]
         return maps, maps.reshape(len(x), -1).sum(1) - (after - before)
 

@@ -72,8 +72,12 @@ def gamma(gamma: float = 0.25) -> Rule:
     def rule(layer: Layer, relevance: jax.Array) -> jax.Array:
         w, b, z = layer.weight, layer.bias, layer.output
         up, down = w + gamma * _plus(w), w + gamma * _minus(w)
-        positive = _split(layer, relevance * (z > 0), _by_sign(layer, up, down), b + gamma * _plus(b))
-        negative = _split(layer, relevance * (z < 0), _by_sign(layer, down, up), b + gamma * _minus(b))
+        positive = _split(
+            layer, relevance * (z > 0), _by_sign(layer, up, down), b + gamma * _plus(b)
+        )
+        negative = _split(
+            layer, relevance * (z < 0), _by_sign(layer, down, up), b + gamma * _minus(b)
+        )
         return positive + negative
 
     return rule

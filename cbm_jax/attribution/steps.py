@@ -70,7 +70,8 @@ def build_steps(tape: Tape, dtype: Any) -> list[Step]:
 
     # A lone scale, such as the division in a mean, passes relevance on as it is.
     return [
-        Step("", s.path, s.inputs, s.outputs) if s.layer and _is_scale(s.layer) else s for s in steps
+        Step("", s.path, s.inputs, s.outputs) if s.layer and _is_scale(s.layer) else s
+        for s in steps
     ]
 
 
@@ -185,5 +186,7 @@ def _to_first_winner(node: Node, relevance: jax.Array) -> Sequence[jax.Array]:
     axes = tuple(sorted(node.operation.params["axes"]))
     lengths = [length if axis in axes else 1 for axis, length in enumerate(x.shape)]
     places = jnp.arange(np.prod(lengths)).reshape(lengths)
-    first = jnp.where(x == jnp.expand_dims(best, axes), places, places.size).min(axes, keepdims=True)
+    first = jnp.where(x == jnp.expand_dims(best, axes), places, places.size).min(
+        axes, keepdims=True
+    )
     return [jnp.where(places == first, jnp.expand_dims(relevance, axes), 0)]

@@ -53,7 +53,9 @@ def record(program: Program, x: Any) -> Tape:
     start = Value(x, True)
     output = program.run(start, visit, primitives_only=True)
     if not output.varies:
-        raise InputError("fn's output does not depend on its input, so there is nothing to explain.")
+        raise InputError(
+            "fn's output does not depend on its input, so there is nothing to explain."
+        )
 
     needed, live = {output}, []
     for node in reversed(nodes):
@@ -77,6 +79,8 @@ def _on_fast_path(operation: Operation, inputs: list[Value]) -> Operation:
         if set(sizes) == {1} and set(padding[::3]) == {(0, 0)}:
             return dataclasses.replace(
                 operation,
-                apply=lambda x: [max_pool(x, window[1:3], stride=stride[1:3], padding=padding[1:3])],
+                apply=lambda x: [
+                    max_pool(x, window[1:3], stride=stride[1:3], padding=padding[1:3])
+                ],
             )
     return operation

@@ -84,7 +84,9 @@ def train(jobs: Sequence[Job], columns: np.ndarray, counted: bool) -> Weights:
 
     values, rows = [], []
     for job in jobs:
-        batches = np.pad(job.batches, ((0, 0), (0, -job.batches.shape[1] % _RUN)), constant_values=-1)
+        batches = np.pad(
+            job.batches, ((0, 0), (0, -job.batches.shape[1] % _RUN)), constant_values=-1
+        )
         source = np.append(job.source, np.nan)
         batches = np.where(np.isnan(source[batches]), -1, batches)
         source = np.nan_to_num(source).astype(np.float32)
@@ -104,7 +106,9 @@ def _counts(jobs: Sequence[Job], columns: np.ndarray) -> np.ndarray:
         sources = np.stack([np.append(jobs[i].source, np.nan) for i in members], axis=1)
         sides = np.stack([sources == 0, sources == 1], -1).reshape(len(sources), -1).astype("f")
         for step, batch in enumerate(batches):
-            counts[step][:, members] = (tallies[batch].T @ sides[batch]).reshape(-1, len(members), 2)
+            counts[step][:, members] = (tallies[batch].T @ sides[batch]).reshape(
+                -1, len(members), 2
+            )
     return counts.reshape(len(counts), 2, len(columns), len(jobs), 2)
 
 

@@ -65,7 +65,9 @@ def intervention_curve(
         raise InputError(f"levels must have shape {(2, concepts)}, got {ends.shape}.")
     ends = ends.astype(np.float32)
     chance = values if levels is None else special.expit(values)
-    group_of = np.unique(range(concepts) if groups is None else list(map(str, groups)), return_inverse=True)[1]
+    group_of = np.unique(
+        range(concepts) if groups is None else list(map(str, groups)), return_inverse=True
+    )[1]
     membership = np.eye(group_of.max() + 1)[group_of]
 
     def classes(values: np.ndarray) -> np.ndarray:
@@ -82,7 +84,11 @@ def intervention_curve(
 
     rng, curves = np.random.default_rng(seed), []
     for _ in range(trials if order == "random" or error_rate else 1):
-        keys = rng.random((samples, membership.shape[1])) if order == "random" else priority @ membership
+        keys = (
+            rng.random((samples, membership.shape[1]))
+            if order == "random"
+            else priority @ membership
+        )
         turn = np.argsort(np.argsort(-keys, axis=1, kind="stable"), axis=1)[:, group_of]
         said = (truth == 1) ^ (rng.random(truth.shape) < error_rate)
         corrected = np.where(np.isnan(truth), values, np.where(said, ends[1], ends[0]))

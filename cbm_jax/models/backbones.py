@@ -116,3 +116,14 @@ def backbone(name: str, outputs: int, dtype: Any = None) -> Backbone:
         "resnet50": ResNet(outputs, (3, 4, 6, 3), dtype, bottleneck_blocks=True),
         "densenet121": DenseNet(outputs, (6, 12, 24, 16), dtype),
     }[name]
+
+
+class LastLayer(nn.Module):
+    """A backbone's last layer by itself, to train on features that are already computed."""
+
+    outputs: int
+    layer: str
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        return dense(self.outputs, self.layer)(features)

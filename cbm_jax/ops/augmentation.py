@@ -89,7 +89,9 @@ def turn_hue(image: jax.Array, turns: jax.Array | float) -> jax.Array:
     top = jnp.maximum(jnp.maximum(red, green), blue)
     chroma = top - jnp.minimum(jnp.minimum(red, green), blue)
     sixths = jnp.select(
-        [top == red, top == green], [green - blue, blue - red + 2 * chroma], red - green + 4 * chroma
+        [top == red, top == green],
+        [green - blue, blue - red + 2 * chroma],
+        red - green + 4 * chroma,
     ) / jnp.where(chroma > 0, chroma, 1)
     place = (jnp.broadcast_to(np.float32([5, 3, 1]), image.shape) + sixths + 6 * turns) % 6
     return top - chroma * jnp.clip(jnp.minimum(place, 4 - place), 0, 1)

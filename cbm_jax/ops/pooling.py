@@ -58,7 +58,9 @@ def adaptive_avg_pool(x: jax.Array, size: int) -> jax.Array:
 
 def _native(x: jax.Array, window: Pair, geometry: Geometry) -> jax.Array:
     padding = ((0, 0), *geometry.padding, (0, 0))
-    return lax.reduce_window(x, -np.inf, lax.max, (1, *window, 1), (1, *geometry.stride, 1), padding)
+    return lax.reduce_window(
+        x, -np.inf, lax.max, (1, *window, 1), (1, *geometry.stride, 1), padding
+    )
 
 
 def _taps(x: jax.Array, window: Pair, geometry: Geometry) -> list[jax.Array]:

@@ -61,7 +61,9 @@ class Settings:
     @classmethod
     def pick(cls, options: Mapping[str, Any]) -> Self:
         """Makes these settings from those of `options` that belong to them."""
-        return cls(**{f.name: options[f.name] for f in dataclasses.fields(cls) if f.name in options})
+        return cls(
+            **{f.name: options[f.name] for f in dataclasses.fields(cls) if f.name in options}
+        )
 
 
 def check_names(options: Iterable[str], groups: Iterable[type[Settings]]) -> None:

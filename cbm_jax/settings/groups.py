@@ -15,6 +15,11 @@ BOTTLENECKS = ("sigmoid", "logit", "hard")
 ENCODERS = ("compact", "vgg11_bn", "vgg16_bn", "densenet121", "resnet18", "resnet50")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 DEFAULT_DATA = ("poker_cards", "class_level_cards")
+MEASURES = ("accuracy", "saliency", "removal", "ois", "nis", "information", "interventions")
+METHODS = (
+    *("thesis", "lrp0", "z_plus", "gradient", "integrated_gradients", "smoothgrad"),
+    *("smoothgrad_squared", "guided_backprop", "grad_cam", "guided_grad_cam"),
+)
 LARGEST_SEED = 2**31 - 1
 
 
@@ -57,6 +62,9 @@ class DataSettings(Settings):
 class TrainSettings(Settings):
     """What to train"""
 
+    predictor_data: str | None = option(
+        None, "Another dataset for independent and sequential predictors to learn from."
+    )
     preset: str = option("quick", "Where unset settings come from.", choices=PRESET_NAMES)
     modes: tuple[str, ...] = option(MODES[:3], "Ways of training.", choices=MODES)
     bottleneck: tuple[str, ...] = option(
@@ -119,6 +127,10 @@ class TrainSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.predictor_data and {"joint", "standard"} & set(self.modes):
+            raise InputError(
+                "--predictor_data needs --modes=independent,sequential, or one of them."
+            )
         if "independent" in self.modes and self.bottleneck == ("logit",):
             raise InputError(
                 "An independent predictor learns from 0/1 concepts, so it cannot take "
@@ -146,12 +158,60 @@ class ExecutionSettings(Settings):
     )
     remat: bool = option(False, "Keep only convolutions' outputs for the backward pass.")
     checkpoint_seconds: float = option(60.0, "Time between checkpoints.", least=0)
+    compilation_cache: str | None = option(None, "A folder that keeps compiled programs for reuse.")
+    tensorboard: bool = option(False, "Write each epoch's figures under tensorboard/ in the run.")
+    dry_run: bool = option(False, "Print the plan and its memory estimate, and stop.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ClusterSettings(Settings):
+    """Several hosts, each running the same command on a shared file system"""
+
+    cluster: str | None = option(
+        None, "Find the other hosts from this system's environment.", choices=("tpu", "slurm")
+    )
+    coordinator: str | None = option(None, "HOST:PORT of process 0, if there is no --cluster.")
+    num_processes: int | None = option(None, "With --coordinator: how many there are.", least=1)
+    process_id: int | None = option(None, "With --coordinator: which one this is, from 0.", least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = [v is not None for v in (self.coordinator, self.num_processes, self.process_id)]
+        if any(given) and (self.cluster or not all(given)):
+            raise InputError(
+                "Give either --cluster, or all of --coordinator, --num_processes and --process_id."
+            )
+        if (self.process_id or 0) >= (self.num_processes or 1):
+            raise InputError(f"--process_id must be below {self.num_processes}.")
+        if self.coordinator and not self.coordinator.rpartition(":")[2].isdigit():
+            raise InputError(f"--coordinator must be HOST:PORT, got {self.coordinator!r}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class MeasureSettings(Settings):
+    """What to measure"""
+
+    measures: tuple[str, ...] = option(MEASURES, "Accuracy is always among them.", choices=MEASURES)
+    ois_protocol: tuple[str, ...] = option(
+        ("paired",),
+        "'paired' scores perfect concepts 0. 'reference' follows the original code, and has a floor.",
+        choices=("paired", "reference"),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class AuditSettings(Settings):
-    """What to measure"""
+    """How to audit a model"""
 
+    score_on: tuple[str, ...] = option(
+        (), "Datasets to score on besides a model's own. Concepts and classes match by name."
+    )
+    method: tuple[str, ...] = option(
+        ("thesis",), "The attribution methods whose maps are scored.", choices=METHODS
+    )
     audit_samples: int = option(
         600, "Test images that are explained and masked. The other measures use all.", least=1
+    )
+    expert_error: float = option(
+        0.1, "How often the expert is wrong, in the extra intervention curve.", least=0, most=1
     )

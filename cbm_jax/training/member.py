@@ -98,7 +98,9 @@ class Learner:
             return inputs
         if key is None:
             return normalise(inputs / jnp.float32(255), self.architecture)
-        return normalise(augment(inputs, self.stage.recipe.augmentation, key=key), self.architecture)
+        return normalise(
+            augment(inputs, self.stage.recipe.augmentation, key=key), self.architecture
+        )
 
     def _optimizer(self, knobs: Knobs) -> optax.GradientTransformation:
         recipe, rate = self.stage.recipe, knobs.learning_rate
@@ -106,7 +108,11 @@ class Learner:
             return self.custom_optimizer
         if recipe.optimizer == "adamw":
             return optax.adamw(rate, weight_decay=knobs.weight_decay, mask=_kernels)
-        rule = optax.adam(rate) if recipe.optimizer == "adam" else optax.sgd(rate, recipe.momentum or None)
+        rule = (
+            optax.adam(rate)
+            if recipe.optimizer == "adam"
+            else optax.sgd(rate, recipe.momentum or None)
+        )
         return optax.chain(optax.add_decayed_weights(knobs.weight_decay), rule)
 
     def _cycle(self, step: jax.Array) -> jax.Array | float:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -57,6 +57,7 @@ class Sweep:
         pretrained: Variables,
         checkpoints: Checkpoints,
         checkpoint_seconds: float,
+        on_epoch: Callable[[int, History], None] = lambda epoch, history: None,
     ) -> Snapshot:
         """Returns the last snapshot. Raises `Interrupted`, after saving, on Ctrl-C or SIGTERM."""
         learner, layout, recipe = self.learner, self.layout, self.learner.stage.recipe
@@ -83,7 +84,9 @@ class Sweep:
                 bar.update(block.count)
 
                 if step % per_epoch == 0:
-                    improved = self._end_epoch(step // per_epoch - 1, history, state, loss_sum, ratios)
+                    epoch = step // per_epoch - 1
+                    improved = self._end_epoch(epoch, history, state, loss_sum, ratios)
+                    on_epoch(epoch, history)
                     best = programs.keep_best(best, state.variables, layout.put(improved))
                     loss_sum = layout.put(np.zeros(len(seeds), np.float32))
 
@@ -114,7 +117,10 @@ class Sweep:
         learner, layout, count = self.learner, self.layout, len(self.members)
         history = History.empty(count, learner.stage.recipe.epochs)
         inputs = self.train.inputs[0] if self.train.by_member else self.train.inputs
-        arguments = layout.put(self._knobs(history)), *layout.put((inputs[:1], pretrained), EVERYWHERE)
+        arguments = (
+            layout.put(self._knobs(history)),
+            *layout.put((inputs[:1], pretrained), EVERYWHERE),
+        )
         if saved is None:
             state, best = programs.start(learner, layout, *arguments)
             return 0, history, best, state, layout.put(np.zeros(count, np.float32))
@@ -131,7 +137,10 @@ class Sweep:
         logits = jax.tree.map(lambda x: x[:count], logits)
         truth = Batch(None, val.concepts, val.labels)
         loss = np.asarray(programs.losses(learner, logits, truth, self._knobs(history), ratios))
-        measured = {"train_loss": fetch(loss_sum)[:count] / learner.steps_per_epoch, "val_loss": loss}
+        measured = {
+            "train_loss": fetch(loss_sum)[:count] / learner.steps_per_epoch,
+            "val_loss": loss,
+        }
         if stage.concept_loss:
             matches = [concept_exact_match(z >= 0, val.concepts).value for z in logits.concepts]
             measured["val_concept_exact_match"] = np.array(matches)
@@ -141,7 +150,9 @@ class Sweep:
 
         score = loss
         if stage.recipe.keep_best == "concept_auc" and stage.concept_loss:
-            auc = np.array([concept_auc(np.nan_to_num(z), val.concepts).value for z in logits.concepts])
+            auc = np.array(
+                [concept_auc(np.nan_to_num(z), val.concepts).value for z in logits.concepts]
+            )
             score = np.where(np.isnan(auc), loss, -auc)
         plateau = stage.recipe.schedule == "plateau"
         patience = np.array([member.patience for member in self.members]) if plateau else None

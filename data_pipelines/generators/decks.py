@@ -94,7 +94,9 @@ def _face(deck: str, card: int) -> Image.Image:
         _stamp(face, pip, colour, (0.5, 0.77), (0.22, 0.14), inverted=True)
     else:
         sides, middle = _PIPS[rank]
-        for x, row in [(x, row) for x in (0.33, 0.67) for row in sides] + [(0.5, r) for r in middle]:
+        for x, row in [(x, row) for x in (0.33, 0.67) for row in sides] + [
+            (0.5, r) for r in middle
+        ]:
             _stamp(face, pip, colour, (x, 0.2 + 0.6 * row), (0.2, 0.135), inverted=row > 0.5)
     return face
 

@@ -51,7 +51,12 @@ def photograph(rng: np.random.Generator, size: int, path: Path) -> Image.Image:
 
 
 def lay_card(
-    scene: Image.Image, deck: str, card: int, centre: tuple[float, float], width: float, angle: float
+    scene: Image.Image,
+    deck: str,
+    card: int,
+    centre: tuple[float, float],
+    width: float,
+    angle: float,
 ) -> np.ndarray:
     """Paints a card, turned clockwise by `angle` radians. Returns the pixels it half covers."""
     face = card_face(deck, card, max(2, round(width * _OVERSAMPLE)))
@@ -67,7 +72,9 @@ def lay_card(
         *(-sin / _OVERSAMPLE, cos / _OVERSAMPLE, cos * y - sin * x + face.height / 2),
     )
     side = 2 * reach * _OVERSAMPLE
-    turned = face.transform((side, side), Image.Transform.AFFINE, to_face, Image.Resampling.BILINEAR)
+    turned = face.transform(
+        (side, side), Image.Transform.AFFINE, to_face, Image.Resampling.BILINEAR
+    )
     turned = turned.reduce(_OVERSAMPLE)
     scene.paste(turned, (left, top), turned)
     cover = Image.new("L", scene.size)

@@ -1,0 +1,49 @@
+"""What measuring one model yields."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from cbm_jax.metrics.checks import Mean, defined_mean
+
+
+class Row(NamedTuple):
+    split: str
+    metric: str
+    variant: str
+    value: float
+    n_undefined: int
+
+
+@dataclasses.dataclass
+class Scores:
+    """Rows for `results.csv`, arrays for the report, and why any measure was skipped."""
+
+    rows: list[Row] = dataclasses.field(default_factory=list)
+    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def add(self, metric: str, mean: Mean | float, variant: str = "", split: str = "test") -> None:
+        value, n_undefined = mean if isinstance(mean, tuple) else defined_mean([mean])
+        self.rows.append(Row(split, metric, variant, round(float(value), 6), int(n_undefined)))
+
+    def add_by_concept(self, metric: str, values: np.ndarray, variant: str = "") -> None:
+        """Adds the mean over concepts, and keeps each concept's value."""
+        self.add(metric, defined_mean(values), variant)
+        self.arrays[dotted("by_concept", metric, variant)] = values
+
+    def update(self, other: Scores) -> None:
+        self.rows += other.rows
+        self.arrays |= other.arrays
+        self.skipped |= other.skipped
+
+    def value(self, metric: str, variant: str = "", split: str = "test") -> float:
+        """NaN if it was not measured."""
+        return next((r.value for r in self.rows if r[:3] == (split, metric, variant)), np.nan)
+
+
+def dotted(*parts: str) -> str:
+    return ".".join(filter(None, parts))

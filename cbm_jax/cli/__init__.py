@@ -1,0 +1,1 @@
+"""The `cbm-jax` command: flags in, calls out."""

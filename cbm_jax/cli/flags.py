@@ -1,0 +1,68 @@
+"""Derives a command's absl flags, and its help, from its settings."""
+
+from __future__ import annotations
+
+import dataclasses
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from absl import flags
+
+from cbm_jax.settings.fields import Settings
+from data_pipelines.errors import InputError, suggestion
+
+Groups = Sequence[type[Settings]]
+_REPEATABLE = ("set",)
+
+
+def parse(groups: Groups, arguments: Sequence[str], trailing: str | None) -> dict[str, Any]:
+    """Checked values of the flags that were given. Other words go to the `trailing` setting."""
+    values = flags.FlagValues()
+    for field in (field for group in groups for field in dataclasses.fields(group)):
+        define: Any = (
+            flags.DEFINE_multi_string if field.name in _REPEATABLE else flags.DEFINE_string
+        )
+        define = flags.DEFINE_boolean if field.type == "bool" else define
+        define(field.name, None, field.metadata["option"].help, flag_values=values)
+    try:
+        words = values(["cbm-jax", *arguments])[1:]
+    except flags.UnrecognizedFlagError as error:
+        known = (f"--{name}" for name in values)
+        raise InputError(
+            f"There is no flag --{error.flagname}. {suggestion(f'--{error.flagname}', known)}"
+        ) from None
+    except (flags.Error, UnicodeError) as error:
+        raise InputError(str(error).removeprefix("ERROR:: ")) from None
+
+    given = {name: values[name].value for name in values if values[name].present}
+    given |= {name: ",".join(given[name]) for name in _REPEATABLE if name in given}
+    if words and trailing is None:
+        raise InputError(
+            f"Unexpected {words[0]!r}. Write flags as --name=value, and lists with commas."
+        )
+    if words and trailing:
+        given[trailing] = [*filter(None, given.get(trailing, "").split(",")), *words]
+    checked = {k: v for group in groups for k, v in vars(group.pick(given)).items()}
+    return {name: checked[name] for name in given}
+
+
+def entries(group: type[Settings]) -> Iterator[tuple[str, str]]:
+    """Each flag with its default, and its help with its choices."""
+    for field in dataclasses.fields(group):
+        option, default = field.metadata["option"], field.default
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+        flag = f"--{field.name}" + (
+            "" if shown in (None, "") or field.type == "bool" else f"={shown}"
+        )
+        choices = f" Choices: {', '.join(option.choices)}." if option.choices else ""
+        yield flag, option.help + choices + " Required." * option.required
+
+
+def describe(groups: Groups) -> str:
+    lines = []
+    for group in groups:
+        lines += ["", f"{group.__doc__}:"]
+        for flag, text in entries(group):
+            lines += [f"  {flag}", textwrap.indent(textwrap.fill(text, 88), " " * 6)]
+    return "\n".join([*lines, "", "--flagfile=FILE reads flags from a file, one to a line."])

@@ -1,0 +1,67 @@
+"""The entry point: picks a command, and turns a user's mistake into one message."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+
+from cbm_jax._version import __version__
+from cbm_jax.cli import flags
+from cbm_jax.cli.commands import COMMANDS
+from data_pipelines.errors import InputError, suggestion
+
+_HELP = ("--help", "-h", "-help", "--helpfull")
+
+
+def _overview() -> str:
+    lines = (f"  {name:15}{command.summary}" for name, command in COMMANDS.items())
+    return "\n".join(
+        [
+            "Train concept bottleneck models, and see whether their concepts can be trusted.",
+            "\nUsage: cbm-jax COMMAND [--flag=value ...]\n",
+            *lines,
+            "\ncbm-jax COMMAND --help lists a command's flags.",
+        ]
+    )
+
+
+def _dispatch(arguments: Sequence[str]) -> str | None:
+    if not arguments or arguments[0] in (*_HELP, "help"):
+        return _overview()
+    if arguments[0] == "--version":
+        return f"cbm-jax {__version__}"
+    name, *rest = arguments
+    if name not in COMMANDS:
+        raise InputError(f"There is no command {name!r}. {suggestion(name, COMMANDS)}")
+    command = COMMANDS[name]
+    if set(rest) & set(_HELP):
+        usage = f"Usage: cbm-jax {name} [--flag=value ...]" + " FILE ..." * bool(command.trailing)
+        return f"{command.summary}\n\n{usage}\n{flags.describe(command.groups)}"
+    return command.call(**flags.parse(command.groups, rest, command.trailing))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a user's mistake, and 128 plus the signal if stopped."""
+    log, handler = logging.getLogger("cbm_jax"), logging.StreamHandler()
+    level, propagate = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        if text := _dispatch(sys.argv[1:] if arguments is None else arguments):
+            print(text, flush=True)
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except (InputError, OSError) as error:
+        print(f"cbm-jax: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as stop:
+        print(f"cbm-jax: {str(stop) or 'Stopped.'}", file=sys.stderr)
+        return 128 + getattr(stop, "signal_number", signal.SIGINT)
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate
+    return 0

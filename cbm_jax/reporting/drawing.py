@@ -1,0 +1,115 @@
+"""What every figure shares: style, image and map panels, matrices, and saving."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from data_pipelines.files import whole
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+DPI = 130
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # A dollar sign in a concept's name is only that.
+    "text.usetex": False,
+}
+
+
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def grid(
+    rows: int, columns: int, width: float, height: float, **shared: Any
+) -> tuple[Figure, np.ndarray]:
+    """A figure of panels that are each about `width` by `height` inches."""
+    figure = Figure(figsize=(columns * width + 0.5, rows * height + 0.4), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def short(name: str, most: int = 24) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
+
+
+def save(figure: Figure, path: Path) -> bytes:
+    """Writes a PNG, and returns it."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=DPI)
+    with whole(path) as draft:
+        draft.write_bytes(buffer.getvalue())
+    return buffer.getvalue()
+
+
+def _bare(axes: Axes) -> None:
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color="#cccccc")
+
+
+def outline(axes: Axes, mask: np.ndarray | None, line_colour: str) -> None:
+    """Traces the edges of a mask's pixels."""
+    if mask is None:
+        return
+    padded = np.pad(mask, 1)
+    across = np.argwhere(padded[1:, 1:-1] != padded[:-1, 1:-1])[:, ::-1] - 0.5
+    down = np.argwhere(padded[1:-1, 1:] != padded[1:-1, :-1])[:, ::-1] - 0.5
+    ends = np.concatenate([across + np.array([1, 0]), down + np.array([0, 1])])
+    edges = list(np.stack([np.concatenate([across, down]), ends], axis=1))
+    axes.add_collection(LineCollection(edges, colors=line_colour, linewidths=1.2), autolim=False)
+
+
+def show_image(axes: Axes, image: np.ndarray, mask: np.ndarray | None = None) -> None:
+    axes.imshow(image, interpolation="nearest" if len(image) <= 128 else "antialiased")
+    outline(axes, mask, "#00e05a")
+    _bare(axes)
+
+
+def show_map(
+    axes: Axes, relevance: np.ndarray, image: np.ndarray | None, mask: np.ndarray | None = None
+) -> None:
+    """Red is positive and blue negative, on a scale centred at zero, over a ghost of the image."""
+    strength = np.abs(relevance)
+    top = np.percentile(strength, 99.8) or strength.max() or 1
+    colours = mpl.colormaps["bwr"](0.5 + 0.5 * np.clip(relevance / top, -1, 1))[..., :3]
+    if image is not None:
+        colours *= 0.8 + 0.2 * image.mean(-1, keepdims=True) / 255
+    axes.imshow(colours, interpolation="nearest" if len(relevance) <= 128 else "antialiased")
+    outline(axes, mask, "#007a31")
+    _bare(axes)
+
+
+def show_matrix(
+    axes: Axes, matrix: np.ndarray, names: Sequence[str], limits: tuple[float, float], palette: str
+) -> Any:
+    """Undefined cells are grey."""
+    colours = mpl.colormaps[palette].with_extremes(bad="#d9d9d9")
+    image = axes.imshow(matrix, colours, vmin=limits[0], vmax=limits[1], interpolation="nearest")
+    ticks = range(0, len(names), -(-len(names) // 14))
+    labels = [short(names[i], 16) for i in ticks]
+    axes.set_xticks(ticks, labels, rotation=90, fontsize=7)
+    axes.set_yticks(ticks, labels, fontsize=7)
+    axes.spines[:].set_visible(False)
+    return image

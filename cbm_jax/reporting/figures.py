@@ -1,0 +1,201 @@
+"""The report's figures. Each returns None if the audit holds nothing for it."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from cbm_jax.reporting.drawing import colour, grid, short, show_image, show_map, show_matrix
+from cbm_jax.reporting.glossary import METHOD_TITLES, TERMS
+from cbm_jax.reporting.summary import Group, Panel, Summary
+
+_OVERVIEW = (
+    "task_accuracy",
+    "concept_exact_match",
+    "relevance_share_positive",
+    "removal_own",
+    "removal_other",
+)
+_CURVES = {
+    "train_loss": "Training loss",
+    "val_loss": "Validation loss",
+    "val_concept_exact_match": "All concepts correct (validation)",
+    "val_task_accuracy": "Label correct (validation)",
+}
+
+
+def overview(summary: Summary) -> Figure | None:
+    metrics = [m for m in _OVERVIEW if any(len(g.headline(m)[0].values) for g in summary.groups)]
+    if not metrics:
+        return None
+    rows = len(summary.groups) + len(summary.panels)
+    figure, [axes] = grid(
+        1, len(metrics), 1.7 + 1.3 / len(metrics), 0.27 * rows + 0.45, sharey=True
+    )
+    labels, headings = [], []
+    for index, panel in enumerate(summary.panels):
+        headings.append(len(labels))
+        labels.append(short(panel.title, 44))
+        for group in panel.groups:
+            for ax, metric in zip(axes, metrics, strict=True):
+                (spread, chance), y = group.headline(metric), len(labels)
+                ax.barh(y, np.nan_to_num(spread.mean), 0.7, color=colour(index), alpha=0.35)
+                ax.plot(
+                    spread.values,
+                    [y] * len(spread.values),
+                    "o",
+                    color=colour(index),
+                    ms=3.5,
+                    clip_on=False,
+                )
+                ax.plot([chance] * 2, [y - 0.5, y + 0.5], ":", color="black", lw=1)
+            labels.append(group.title)
+    for ax, metric in zip(axes, metrics, strict=True):
+        ax.set(xlim=(0, 1), title=f"{TERMS[metric].title}\nideal {TERMS[metric].ideal}")
+        ax.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+        ax.tick_params(axis="y", length=0)
+    ticks = axes[0].set_yticks(range(rows), labels)
+    for index, row in enumerate(headings):
+        ticks[row].label1.set(fontweight="bold", color=colour(index))
+    axes[0].set_ylim(rows - 0.4, -0.5)
+    return figure
+
+
+def _map_rows(panel: Panel, examples: dict[str, np.ndarray], rows: dict[str, np.ndarray]) -> Figure:
+    concepts, images, masks = examples["concepts"], examples.get("images"), examples.get("masks")
+    first = images is not None
+    figure, axes = grid(len(rows) + first, len(concepts), 1.5, 1.45)
+    for column, concept in enumerate(concepts):
+        image, mask = (None if a is None else a[column] for a in (images, masks))
+        axes[0, column].set_title(short(panel.data.concept_names[concept], 20))
+        if image is not None:
+            show_image(axes[0, column], image, mask)
+        for row, maps in enumerate(rows.values(), first):
+            show_map(axes[row, column], maps[column], image, mask)
+    for ax, title in zip(axes[:, 0], ["image"] * first + list(rows), strict=True):
+        ax.set_ylabel(title.replace(": ", ":\n"), fontsize=8.5)
+    return figure
+
+
+def saliency(panel: Panel) -> Figure | None:
+    """The main method, for each encoder."""
+    shown = {g.title: maps for g in panel.encoders if (maps := g.first_with("example.maps."))}
+    if not shown:
+        return None
+    examples = next(filter(None, (group.first_with("example.") for group in panel.encoders)))
+    return _map_rows(panel, examples, {title: next(iter(m.values())) for title, m in shown.items()})
+
+
+def methods(panel: Panel) -> Figure | None:
+    for group in panel.groups:
+        if len(maps := group.first_with("example.maps.")) > 1:
+            rows = {METHOD_TITLES[name]: values for name, values in maps.items()}
+            return _map_rows(panel, group.first_with("example."), rows)
+    return None
+
+
+def _matrices(
+    panel: Panel,
+    found: dict[str, np.ndarray | None],
+    limits: tuple[float, float],
+    palette: str,
+    *labels: str,
+) -> Figure | None:
+    """`labels` name the rows, the columns and the colours."""
+    shown = {title: matrix for title, matrix in found.items() if matrix is not None}
+    if not shown:
+        return None
+    columns = min(len(shown), 3)
+    figure, axes = grid(-(-len(shown) // columns), columns, 3.2 + 0.4 / columns, 3.0)
+    for ax, (title, matrix) in zip(axes.flat, shown.items(), strict=False):
+        image = show_matrix(ax, matrix, panel.data.concept_names, limits, palette)
+        ax.set(title=title, ylabel=labels[0], xlabel=labels[1])
+    for ax in axes.flat[len(shown) :]:
+        ax.set_axis_off()
+    figure.colorbar(image, ax=axes, shrink=0.7, label=labels[2])
+    return figure
+
+
+def removal(panel: Panel) -> Figure | None:
+    found = {group.title: group.mean_array("removal") for group in panel.encoders}
+    return _matrices(
+        panel, found, (0, 1), "Reds", "region blacked out", "concept watched", "share lost"
+    )
+
+
+def purity(panel: Panel) -> Figure | None:
+    suffix = "" if panel.lead.arrays("oracle") else ".reference"
+    found = {"true concepts (oracle)": panel.lead.mean_array(f"oracle{suffix}")}
+    found |= {group.title: group.mean_array(f"purity{suffix}") for group in panel.encoders}
+    return _matrices(panel, found, (0, 1), "PuOr_r", "read from", "true concept", "AUC")
+
+
+def correlation(panel: Panel) -> Figure | None:
+    found = {"true concepts": panel.lead.mean_array("true_correlation")}
+    found |= {group.title: group.mean_array("predicted_correlation") for group in panel.encoders}
+    return _matrices(panel, found, (-1, 1), "RdBu_r", "", "", "Pearson's r")
+
+
+def interventions(panel: Panel) -> Figure | None:
+    groups = [group for group in panel.groups if group.arrays("interventions.random")]
+    if not groups:
+        return None
+    kinds = [name for name in groups[0].first_with("interventions.") if name != "groups"]
+    by_group = bool(groups[0].arrays("interventions.groups"))
+    figure, [axes] = grid(1, 2 + by_group, 3.2 if by_group else 4.4, 2.7)
+
+    def draw(ax: int, group: Group, kind: str, label: str, index: int) -> None:
+        if curves := group.arrays(f"interventions.{kind}"):
+            steps = np.arange(len(curves[0]))
+            axes[ax].plot(steps, np.mean(curves, 0), color=colour(index), label=label)
+            axes[ax].fill_between(
+                steps, np.min(curves, 0), np.max(curves, 0), color=colour(index), alpha=0.15, lw=0
+            )
+
+    for index, group in enumerate(groups):
+        draw(0, group, "random", group.title, index)
+        draw(2, group, "groups", group.title, index)
+    for index, kind in enumerate(kinds):
+        draw(1, groups[0], kind, kind.replace("_", " "), index)
+    titles = (
+        "In random order",
+        f"By order and expert ({groups[0].title})",
+        "Whole groups, at random",
+    )
+    for ax, title, unit in zip(axes, titles, ("concepts", "concepts", "groups"), strict=False):
+        low, high = ax.get_ylim()
+        ax.set(title=title, xlabel=f"{unit} corrected", ylabel="label correct")
+        ax.set_ylim(min(low, min(high, 1) - 0.02), min(high, 1) + 0.002)
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.legend(fontsize=8)
+    return figure
+
+
+def training(panel: Panel) -> Figure | None:
+    stages: dict[str, Group] = {}
+    for group in panel.groups:
+        for name in group.first_with("training."):
+            stages.setdefault(name.split(".")[0], group)
+    if not stages:
+        return None
+    figure, [axes] = grid(1, len(_CURVES), 2.4, 2.5)
+    for index, (stage, group) in enumerate(stages.items()):
+        axes[0].plot([], [], color=colour(index), label=stage.replace("_", ", "))
+        for ax, name in zip(axes, _CURVES, strict=True):
+            curves, best = (group.arrays(f"training.{stage}.{key}") for key in (name, "best_epoch"))
+            for curve, epoch in zip(curves, best, strict=True):
+                marks = [int(epoch)] if epoch >= 0 else []
+                epochs = np.arange(1, len(curve) + 1)
+                ax.plot(
+                    epochs, curve, "-o", color=colour(index), lw=1, ms=3, markevery=marks, alpha=0.8
+                )
+    for ax, (name, title) in zip(axes, _CURVES.items(), strict=True):
+        ax.set(title=title, xlabel="epoch")
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        if name.endswith("loss") and ax.dataLim.y1 > 0:
+            ax.set_yscale("log")
+            ax.yaxis.set_major_formatter("{x:g}")
+            ax.yaxis.set_minor_formatter("")
+    figure.legend(loc="outside lower center", ncols=min(len(stages), 5))
+    return figure

@@ -1,0 +1,52 @@
+"""The table that a run ends with."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+
+from cbm_jax.reporting.finding import find
+from cbm_jax.reporting.summary import Summary
+
+_COLUMNS = {
+    "task_accuracy": "label",
+    "concept_exact_match": "all concepts",
+    "relevance_share_positive": "own region",
+    "removal_own": "removal own",
+    "removal_other": "removal other",
+    "ois": "OIS",
+}
+
+
+def printable(text: str) -> str:
+    """Keeps a name from a user's file from steering the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
+
+
+def aligned_rows(rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(
+            cell.ljust(width) if i < text_columns else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+    return printable("\n".join(lines))
+
+
+def short_table(summary: Summary) -> str:
+    shown = [m for m in _COLUMNS if any(len(g.headline(m)[0].values) for g in summary.groups)]
+    rows = [["dataset", "mode", *(_COLUMNS[metric] for metric in shown)]]
+    for panel in summary.panels:
+        for group in panel.groups:
+            means = (group.headline(metric)[0].mean for metric in shown)
+            rows.append(
+                [panel.title, group.title, *("-" if np.isnan(m) else f"{m:.3f}" for m in means)]
+            )
+    seeds = len(summary.groups[0].cards)
+    caption = f"Test split, mean of {seeds} seed{'s' * (seeds > 1)}:"
+    headline = textwrap.fill(printable(find(summary).headline), 100)
+    return f"{headline}\n\n{caption}\n{aligned_rows(rows, 2)}"

@@ -1,0 +1,90 @@
+"""What an audit found: a scorecard for each model, in `arrays/`, and `results.csv` made of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbm_jax.auditing.scores import Row, Scores
+from cbm_jax.runs.folder import RunFolder
+from cbm_jax.settings.fields import from_json
+from data_pipelines.dataset import Description
+from data_pipelines.errors import InputError
+from data_pipelines.files import read_json, whole, write_csv, write_json
+
+IDENTITY = ("member", "dataset", "predictor_dataset", "mode", "bottleneck", "seed", "scored_on")
+_INDEX = "index.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Scorecard:
+    """One model, scored on one dataset."""
+
+    identity: dict[str, Any]  # `IDENTITY`, and the swept settings
+    scores: Scores
+    inputs: str = ""  # A digest of whatever decides the scores, to tell when they can be kept.
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    cards: Sequence[Scorecard]
+    # By a model's own dataset and the one it is scored on: the latter, with the model's names.
+    datasets: dict[tuple[str, str], Description]
+    swept: Sequence[str] = ()
+
+    def table(self) -> list[dict[str, Any]]:
+        """The rows of `results.csv`."""
+        return [
+            {name: card.identity[name] for name in IDENTITY}
+            | row._asdict()
+            | {name: card.identity[name] for name in self.swept}
+            for card in self.cards
+            for row in card.scores.rows
+        ]
+
+
+def save_card(path: Path, card: Scorecard) -> None:
+    scores = card.scores
+    text = json.dumps([card.identity, card.inputs, scores.rows, scores.skipped])
+    with whole(path) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, scorecard=np.array(text), **scores.arrays)
+
+
+def load_card(path: Path) -> Scorecard:
+    try:
+        with np.load(path) as file:
+            arrays = dict(file)
+        identity, inputs, rows, skipped = json.loads(arrays.pop("scorecard").item())
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is missing or damaged. Run the audit again.") from error
+    return Scorecard(identity, Scores([Row(*row) for row in rows], arrays, skipped), inputs)
+
+
+def write_results(folder: RunFolder, results: Results, files: Sequence[str]) -> None:
+    """`files` names each card's file in `arrays/`, where it is already saved."""
+    datasets = [[*key, dataclasses.asdict(value)] for key, value in results.datasets.items()]
+    write_json(
+        folder.arrays / _INDEX, {"cards": files, "swept": results.swept, "datasets": datasets}
+    )
+    table = results.table()
+    write_csv(folder.results, list(table[0]), (list(row.values()) for row in table))
+
+
+def read_results(folder: RunFolder) -> Results:
+    folder.read_stored()
+    if not (folder.arrays / _INDEX).exists():
+        raise InputError(
+            f"{folder.shown} has not been audited. Run: cbm-jax audit --out={folder.shown}"
+        )
+    index = read_json(folder.arrays / _INDEX)
+    return Results(
+        [load_card(folder.arrays / Path(name).name) for name in index["cards"]],
+        {(own, on): from_json(Description, value) for own, on, value in index["datasets"]},
+        index["swept"],
+    )

@@ -1,0 +1,154 @@
+"""The trained models of a run: listing them, picking one, and loading it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from cbm_jax.models.exchange import pretrained_start
+from cbm_jax.models.model import Blueprint, Model
+from cbm_jax.models.network import Network, Variables, make_encoder, make_predictor, merge
+from cbm_jax.runs.checkpoints import Chunk, chunks_of
+from cbm_jax.runs.folder import RunFolder
+from cbm_jax.settings.plan import SWEPT, Experiment, Variant
+from cbm_jax.training.history import History
+from cbm_jax.training.sweep import Snapshot
+from data_pipelines.errors import InputError, listing, suggestion
+
+BACKBONE_FILE = "frozen_encoder.safetensors"
+
+
+def levels_file(checkpoints: Path, variant: Variant) -> Path:
+    return checkpoints / f"{variant.mode}_logit_levels.npz"
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One model of a run."""
+
+    index: int  # of its experiment
+    experiment: Experiment
+    variant: Variant
+    member: int
+
+    def columns(self) -> dict[str, Any]:
+        """What names it in `results.csv`, with every setting that can be swept."""
+        stage = self.experiment.stage(self.variant.encoder_stage)
+        numbers = dataclasses.asdict(stage.members[self.member])
+        if not (stage.concept_loss and stage.task_loss):
+            numbers["concept_weight"] = None
+        return {
+            "member": self.member,
+            "dataset": self.experiment.dataset,
+            "predictor_dataset": self.experiment.predictor_dataset,
+            "mode": self.variant.mode,
+            "bottleneck": self.variant.bottleneck,
+            **numbers,
+        }
+
+
+class TrainedRun:
+    def __init__(self, folder: RunFolder, encoder: nn.Module | None = None) -> None:
+        self.folder, self.config, self._encoder = folder, folder.read_config(), encoder
+        self.entries = [
+            Entry(index, experiment, variant, member)
+            for index, experiment in enumerate(self.config.experiments)
+            for variant in experiment.variants
+            for member in range(len(experiment.stage(variant.encoder_stage).members))
+        ]
+        if not self.entries:
+            raise InputError(f"{folder.shown} holds scores of arrays, and no trained model.")
+        self._finished = functools.lru_cache(maxsize=2)(Chunk.finished)
+
+    def swept(self) -> list[str]:
+        """The settings in which the members of some stage differ."""
+        stages = [stage for experiment in self.config.experiments for stage in experiment.stages]
+        return [
+            n for n in SWEPT if any(len({getattr(m, n) for m in s.members}) > 1 for s in stages)
+        ]
+
+    def pick(self, wanted: Mapping[str, Any]) -> Entry:
+        """The one model whose columns have these values."""
+        every = [entry.columns() for entry in self.entries]
+        for name, value in wanted.items():
+            if name not in every[0]:
+                raise InputError(f"Models have no {name!r}. {suggestion(name, every[0])}")
+            if value not in (values := list(dict.fromkeys(c[name] for c in every))):
+                raise InputError(
+                    f"No model in {self.folder.shown} has {name}={value}. They have {listing(values)}."
+                )
+        found = [i for i, columns in enumerate(every) if wanted.items() <= columns.items()]
+        if len(found) == 1:
+            return self.entries[found[0]]
+        shown = [every[i] for i in found] or every
+        telling = [
+            name
+            for name in ("dataset", "mode", "bottleneck", "seed", *self.swept())
+            if len({columns[name] for columns in shown}) > 1
+        ]
+        lines = (" ".join(f"{n}={c[n]}" for n in telling if c[n] is not None) for c in shown)
+        raise InputError(
+            f"{len(found)} models in {self.folder.shown} match. Pick one of:\n  "
+            + listing(lines, most=24, separator="\n  ")
+        )
+
+    def histories(self, entry: Entry) -> dict[str, History]:
+        """This member's row of each of its stages' histories."""
+        rows = {}
+        for stage in dict.fromkeys((entry.variant.encoder_stage, entry.variant.predictor_stage)):
+            snapshot, row = self._locate(entry, stage)
+            fields = jax.tree.map(lambda x, row=row: x[row], dataclasses.asdict(snapshot.history))
+            rows[stage] = History(**fields)
+        return rows
+
+    def load(self, entry: Entry) -> Model:
+        """The model at its best epoch."""
+        experiment, variant = entry.experiment, entry.variant
+        architecture, checkpoints = experiment.architecture, self.folder.checkpoints(entry.index)
+        network = Network(
+            make_encoder(architecture, self._encoder),
+            make_predictor(architecture),
+            variant.bottleneck,
+        )
+        variables: Variables = {}
+        if architecture.frozen:
+            variables = pretrained_start(architecture, str(checkpoints / BACKBONE_FILE))
+        for stage, history in self.histories(entry).items():
+            if history.best_epoch < 0:
+                raise InputError(f"That model's {stage} stage diverged in its first epoch.")
+            snapshot, row = self._locate(entry, stage)
+            variables = merge(variables, jax.tree.map(lambda x, row=row: x[row], snapshot.best))
+
+        levels = None
+        if variant.bottleneck == "logit":
+            if not levels_file(checkpoints, variant).exists():
+                raise self._unfinished(entry, variant.predictor_stage)
+            with np.load(levels_file(checkpoints, variant)) as file:
+                levels = file["levels"][entry.member]
+        data = self.config.dataset(experiment.dataset).description
+        classes = self.config.dataset(experiment.predictor_dataset).description.class_names
+        blueprint = Blueprint(
+            network, architecture, data.concept_names, classes, data.fit, data.equalize
+        )
+        return Model(jax.device_put(variables), levels, blueprint)
+
+    def _locate(self, entry: Entry, stage: str) -> tuple[Snapshot, int]:
+        count = len(entry.experiment.stage(stage).members)
+        chunks = chunks_of(self.folder.checkpoints(entry.index) / stage, count, count)
+        chunk = next(chunk for chunk in chunks if entry.member in chunk.members)
+        if (snapshot := self._finished(chunk)) is None:
+            raise self._unfinished(entry, stage)
+        return snapshot, entry.member - chunk.members.start
+
+    def _unfinished(self, entry: Entry, stage: str) -> InputError:
+        return InputError(
+            f"In {self.folder.shown}, the {stage} stage of {entry.experiment.dataset} is unfinished "
+            "or damaged. Run the training command again, and it will go on."
+        )

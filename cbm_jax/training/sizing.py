@@ -1,0 +1,99 @@
+"""How a stage is fitted to the devices: its memory, its chunks, and the length of a call."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from typing import Any
+
+import jax
+import numpy as np
+
+from cbm_jax.settings.groups import ExecutionSettings
+from cbm_jax.training.layout import Layout
+from cbm_jax.training.member import Knobs, Learner
+from data_pipelines.errors import InputError
+
+_USABLE_SHARE = 0.7
+_MOST_RESIDENT_ON_CPU = 2**28  # The page cache keeps a larger file just as near, without a copy.
+_STREAMED_BYTES_PER_CALL = 2**25
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizing:
+    layout: Layout
+    members_per_chunk: int
+    steps_per_block: int
+    stream: bool
+    bytes_per_device: int  # an estimate
+    parameters: int
+
+
+def device_memory() -> int:
+    """Bytes on one device. CPU devices share the host's."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return limit or host // jax.local_device_count()
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def member_memory(learner: Learner, sample: jax.ShapeDtypeStruct) -> tuple[int, int, int]:
+    """A member's parameters, the bytes that it holds, and the bytes that its step works in."""
+    batch = jax.ShapeDtypeStruct((learner.stage.recipe.batch_size, *sample.shape), np.float32)
+    knobs = Knobs(np.uint32(0), *np.ones(4, np.float32))
+    state = jax.eval_shape(learner.start, knobs, batch, {})
+
+    def kept_for_backward(variables: Any, inputs: jax.Array) -> Any:
+        return jax.vjp(lambda v: learner.network.apply(v, inputs), variables)[1]
+
+    # Tracing overcounts what the compiler keeps by about as much as it misses of its scratch space.
+    working = _bytes(jax.eval_shape(kept_for_backward, state.variables, batch))
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(state.variables["params"]))
+    return (
+        parameters,
+        2 * _bytes(state) + _bytes(state.variables),
+        working + _bytes(state.variables),
+    )
+
+
+def size_stage(
+    learner: Learner, sample: jax.ShapeDtypeStruct, samples: int, settings: ExecutionSettings
+) -> Sizing:
+    """`sample` is the shape of one input, and `samples` their number."""
+    on_cpu, stage = jax.default_backend() == "cpu", learner.stage
+    sees_images, batch_size = sample.dtype == np.uint8, stage.recipe.batch_size
+    columns = settings.devices_per_member if sees_images else 1
+    if batch_size % columns:
+        raise InputError(
+            f"--devices_per_member={columns} must divide the batch size, {batch_size}."
+        )
+    parameters, held, working = member_memory(learner, sample)
+    working //= columns
+
+    # A small network leaves an accelerator idle unless its members run at once.
+    small = not on_cpu and parameters < 2**21
+    vectorised = settings.member_map == "vmap" or (settings.member_map == "auto" and small)
+    layout = Layout.over(jax.devices(), columns, vectorised)
+
+    usable, data = int(_USABLE_SHARE * device_memory()), samples * _bytes(sample)
+    large = data > (_MOST_RESIDENT_ON_CPU if on_cpu else usable / 4) or jax.process_count() > 1
+    stream = sees_images and (settings.stream == "always" or (settings.stream == "auto" and large))
+    each = held + working * vectorised
+    fixed = (4 * _STREAMED_BYTES_PER_CALL if stream else data) + working * (not vectorised)
+    chunk = settings.members_per_chunk or layout.rows * max(1, (usable - fixed) // each)
+    chunks = math.ceil(len(stage.members) / chunk)
+    if not settings.members_per_chunk:  # Even chunks mostly share one compiled program.
+        chunk = layout.padded(math.ceil(len(stage.members) / chunks))
+    chunk = min(chunk, len(stage.members))
+    per_row = layout.padded(chunk) // layout.rows
+
+    # A call should be long enough to hide its overhead, and short enough to heed a signal soon.
+    steps = (2**31 if on_cpu else 2**37) // max(working * per_row, 1)
+    if stream:
+        steps = min(steps, _STREAMED_BYTES_PER_CALL // (per_row * batch_size * _bytes(sample)))
+    steps = int(np.clip(steps, 2, min(256, max(2, learner.steps_per_epoch))))
+    return Sizing(layout, chunk, steps, stream, fixed + per_row * each, parameters)

@@ -1,0 +1,1 @@
+"""Whole jobs, which both the command line and Python call."""

@@ -1,0 +1,150 @@
+"""Audits every model of a run, spread over hosts and devices. Scores that still hold are kept."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from cbm_jax._version import __version__
+from cbm_jax.auditing.encoder import Brief
+from cbm_jax.auditing.predictor import audit_model
+from cbm_jax.auditing.scores import Scores
+from cbm_jax.metrics.checks import Mean
+from cbm_jax.runs.results import Results, Scorecard, load_card, save_card, write_results
+from cbm_jax.runs.trained import Entry, TrainedRun
+from cbm_jax.settings.groups import AuditSettings, MeasureSettings
+from cbm_jax.training.layout import wait_for_all_hosts
+from cbm_jax.workflows.datasets import load_beside, reload
+from cbm_jax.workflows.hosts import is_primary
+from data_pipelines.adapting import aligned
+from data_pipelines.dataset import Dataset
+from data_pipelines.errors import InputError
+from data_pipelines.progress import log, progress_bar
+
+
+class _Task(NamedTuple):
+    entry: Entry
+    data: Dataset
+    brief: Brief
+    file: str
+
+    @property
+    def inputs(self) -> str:
+        decisive = (__version__, self.entry.experiment, self.data.fingerprint, self.brief)
+        return hashlib.sha256(repr(decisive).encode()).hexdigest()[:16]
+
+
+def audit_run(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -> Results:
+    """The caller must hold the folder's lock."""
+    tasks, began = _tasks(run, measure, settings), time.monotonic()
+
+    # Models that share an encoder go together, so that it is measured once.
+    teams: dict[tuple[Any, ...], list[_Task]] = {}
+    for task in tasks:
+        entry = task.entry
+        key = (entry.index, entry.variant.encoder_stage, entry.member, id(task.data))
+        teams.setdefault(key, []).append(task)
+    devices = jax.local_devices()
+    mine = list(teams.values())[jax.process_index() :: jax.process_count()]
+    stop = False
+
+    with (
+        progress_bar("Auditing", sum(map(len, mine))) as bar,
+        ThreadPoolExecutor(len(devices)) as pool,
+    ):
+
+        def work(place: int) -> None:
+            with jax.default_device(devices[place]):
+                for team in mine[place :: len(devices)]:
+                    if not stop:
+                        _audit_team(run, team)
+                        bar.update(len(team))
+
+        try:
+            list(pool.map(work, range(len(devices))) if len(devices) > 1 else map(work, [0]))
+        finally:
+            stop = True
+    wait_for_all_hosts("audited")
+    log.info("Audited %d models in %.0f s.", len(run.entries), time.monotonic() - began)
+
+    datasets = {
+        (task.entry.experiment.dataset, task.data.name): task.data.description for task in tasks
+    }
+    results = Results([load_card(run.folder.arrays / t.file) for t in tasks], datasets, run.swept())
+    if is_primary():
+        write_results(run.folder, results, [task.file for task in tasks])
+    return results
+
+
+def _tasks(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -> list[_Task]:
+    config, tasks = run.config, []
+    for index, group in itertools.groupby(run.entries, key=lambda entry: entry.index):
+        experiment, entries = config.experiments[index], list(group)
+        own = config.dataset(experiment.dataset)
+        targets = [reload(run.folder, config, experiment.predictor_dataset)]
+        for spec in settings.score_on:
+            other = load_beside(spec, own).dataset
+            if all(other.fingerprint != target.fingerprint for target in targets):
+                targets.append(_renamed_if_taken(other, [target.name for target in targets]))
+        first_seed = entries[0].columns()["seed"]
+        for place, target in enumerate(targets):
+            data = aligned(target, own.description.concept_names, targets[0].class_names)
+            for entry in entries:
+                variant, seed = entry.variant, entry.columns()["seed"]
+                leads = variant.encoder_stage == entries[0].variant.encoder_stage
+                brief = Brief(
+                    *(measure, settings, seed),
+                    learned_concepts=variant.mode != "standard",
+                    examples=seed == first_seed,
+                    gallery=seed == first_seed and leads,
+                )
+                file = f"{index}-{variant.mode}-{variant.bottleneck}-{entry.member}-on{place}.npz"
+                tasks.append(_Task(entry, data, brief, file))
+    return tasks
+
+
+def _renamed_if_taken(data: Dataset, taken: Sequence[str]) -> Dataset:
+    if data.name not in taken:
+        return data
+    description = dataclasses.replace(data.description, name=f"{data.name}-{len(taken) + 1}")
+    return Dataset(description, data.splits, data.fingerprint)
+
+
+def _audit_team(run: TrainedRun, team: Sequence[_Task]) -> None:
+    of_encoder = None
+    for task in team:
+        path = run.folder.arrays / task.file
+        with contextlib.suppress(InputError):
+            if load_card(path).inputs == task.inputs:
+                continue
+        histories = run.histories(task.entry)
+        if all(history.best_epoch >= 0 for history in histories.values()):
+            scores, of_encoder = audit_model(
+                run.load(task.entry), task.data, task.brief, of_encoder
+            )
+        else:
+            scores = Scores()
+            for split, metric in itertools.product(
+                ("val", "test"), ("concept_exact_match", "task_accuracy")
+            ):
+                scores.add(metric, Mean(np.nan, 1), split=split)
+        for stage, history in histories.items():
+            fields = {
+                **history.curves,
+                "best_epoch": history.best_epoch,
+                "diverged": history.diverged,
+            }
+            scores.arrays |= {
+                f"training.{stage}.{name}": np.asarray(v) for name, v in fields.items()
+            }
+        identity = task.entry.columns() | {"scored_on": task.data.name}
+        save_card(path, Scorecard(identity, scores, task.inputs))

@@ -1,0 +1,66 @@
+"""Making a dataset fit a model that was built for another."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from data_pipelines.dataset import Dataset, Regions, Split
+from data_pipelines.errors import InputError, listing
+from data_pipelines.images import Placement
+
+
+def aligned(data: Dataset, concept_names: Sequence[str], class_names: Sequence[str]) -> Dataset:
+    """Reorders concepts and classes by name. A concept that `data` lacks becomes unknown."""
+    if (data.concept_names, data.class_names) == (tuple(concept_names), tuple(class_names)):
+        return data
+    own = {name: i for i, name in enumerate(data.concept_names)}
+    columns = np.array([own.get(name, -1) for name in concept_names])
+    if (columns < 0).all():
+        raise InputError(f"{data.name} has none of the model's concepts: {listing(concept_names)}.")
+    if foreign := [name for name in data.class_names if name not in class_names]:
+        raise InputError(f"{data.name} has classes that the model lacks: {listing(foreign)}.")
+    classes = np.array([class_names.index(name) for name in data.class_names], np.int32)
+
+    def convert(split: Split) -> Split:
+        regions = split.regions and dataclasses.replace(
+            split.regions, index=np.where(columns >= 0, split.regions.index[:, columns], -1)
+        )
+        concepts = np.where(columns >= 0, split.concepts[:, columns], np.nan)
+        return Split(split.images, concepts, classes[split.labels], regions, split.extras)
+
+    groups, parts = data.description.concept_groups, data.description.concept_parts
+    description = dataclasses.replace(
+        data.description,
+        concept_names=tuple(concept_names),
+        class_names=tuple(class_names),
+        concept_groups=tuple(groups[i] if i >= 0 else "" for i in columns) if groups else (),
+        concept_parts=tuple(parts[i] if i >= 0 else () for i in columns) if parts else (),
+    )
+    splits = {name: convert(split) for name, split in data.splits.items()}
+    return Dataset(description, splits, data.fingerprint)
+
+
+def resized(data: Dataset, size: tuple[int, int]) -> Dataset:
+    """The same dataset at another size, in memory."""
+    if data.description.image_size == size:
+        return data
+    first = Image.fromarray(data.splits["train"].images[0])
+    placement = Placement.of(first, size, data.description.fit)
+
+    def convert(split: Split) -> Split:
+        images = np.stack([placement.image(Image.fromarray(image)) for image in split.images])
+        regions, extras = split.regions, dict(split.extras)
+        if regions:
+            masks = (Image.fromarray(mask * np.uint8(255)) for mask in regions.each_mask())
+            bits = np.stack([np.packbits(placement.mask(mask)) for mask in masks])
+            regions = Regions(regions.index, bits, size)
+        if "points" in extras:
+            extras["points"] = np.stack([placement.points(row) for row in extras["points"]])
+        return Split(images, split.concepts, split.labels, regions, extras)
+
+    splits = {name: convert(split) for name, split in data.splits.items()}
+    return Dataset(dataclasses.replace(data.description, image_size=size), splits)

@@ -1,0 +1,67 @@
+"""From what `--data` says to a dataset."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.dataset import Dataset
+from data_pipelines.errors import InputError, listing, suggestion
+from data_pipelines.examples import Source
+from data_pipelines.generators import cards
+from data_pipelines.options import Options
+from data_pipelines.readers import user_table
+from data_pipelines.store import cached
+
+GENERATORS = dict.fromkeys(("random_cards", "poker_cards", "class_level_cards"), cards.generate)
+TAKES_DIALS = ("random_cards", "poker_cards")
+_READERS: dict[str, str] = {}  # A prefix, and the module under `readers` that reads such a folder.
+
+
+def _parse(spec: str) -> tuple[str, Path]:
+    prefix, colon, rest = spec.partition(":")
+    known = colon and prefix in _READERS
+    return prefix if known else "", Path(rest if known else spec).expanduser().absolute()
+
+
+def absolute(spec: str) -> str:
+    """The same source, named so that it is found from any folder. Checks that it is there."""
+    if spec in GENERATORS:
+        return spec
+    prefix, path = _parse(spec)
+    if prefix and not path.is_dir():
+        raise InputError(f"{spec}: there is no folder {path}.")
+    if not prefix and path.is_dir():
+        raise InputError(
+            f"{spec} is a folder. Name a table in it, or say what it holds with a prefix: "
+            f"{listing(f'{name}:' for name in _READERS)}."
+        )
+    if not path.exists():
+        if path.suffix or "/" in spec:
+            raise InputError(f"Cannot read {spec}: there is no such file.")
+        raise InputError(f"There is no dataset or file {spec!r}. {suggestion(spec, GENERATORS)}")
+    return f"{prefix}:{path}" if prefix else str(path)
+
+
+def kind_of(spec: str) -> str:
+    """The dataset's `Description.kind`, without reading it."""
+    if spec in GENERATORS:
+        return spec
+    prefix, path = _parse(spec)
+    return _reader(prefix).kind(path) if prefix else "images"
+
+
+def find_source(spec: str, options: Options) -> Source:
+    if spec in GENERATORS:
+        return GENERATORS[spec](spec, options)
+    prefix, path = _parse(absolute(spec))
+    return _reader(prefix).read(path, options) if prefix else user_table.read(path, options)
+
+
+def load(spec: str, options: Options) -> Dataset:
+    return cached(find_source(spec, options), skip_bad_images=options.skip_bad_images)
+
+
+def _reader(prefix: str) -> Any:
+    return importlib.import_module(f"data_pipelines.readers.{_READERS[prefix]}")
