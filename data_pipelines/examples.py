@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from data_pipelines.dataset import Description
-from data_pipelines.errors import InputError
-from data_pipelines.images import Placement, prepare, read_image, read_mask
+from data_pipelines.images import Placement, prepare, read_image
+from data_pipelines.shapes import MaskFile
 
 
 class Picture(NamedTuple):
@@ -50,19 +50,6 @@ class Example(NamedTuple):
 class Source(NamedTuple):
     description: Description
     examples: Sequence[Example]
-
-
-@dataclasses.dataclass(frozen=True)
-class MaskFile:
-    path: Path
-
-    def mask(self, size: tuple[int, int]) -> Image.Image:
-        mask = read_mask(self.path)
-        if abs(mask.width * size[1] / (mask.height * size[0]) - 1) > 0.05:
-            raise InputError(
-                f"{self.path}: a {mask.width}x{mask.height} mask for a {size[0]}x{size[1]} image"
-            )
-        return mask.resize(size, Image.Resampling.BILINEAR)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,6 +24,10 @@ class Options:
     split_column: str | None = None
     group_column: str | None = None
     ignore_columns: tuple[str, ...] = ()
+    cub_concepts: str = "class"
+    cub_radius: float = 1.0
+    chexpert_concepts: str = "instance"
+    chexpert_uncertain: str = "present"
 
     @property
     def size(self) -> tuple[int, int]:

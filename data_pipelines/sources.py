@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-import importlib
 from pathlib import Path
-from typing import Any
 
+from data_pipelines import tfds
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.examples import Source
-from data_pipelines.generators import cards
+from data_pipelines.generators import blackjack, cards
 from data_pipelines.options import Options
-from data_pipelines.readers import user_table
+from data_pipelines.readers import chexpert, cub, published_cards, skincon, user_table
 from data_pipelines.store import cached
 
-GENERATORS = dict.fromkeys(("random_cards", "poker_cards", "class_level_cards"), cards.generate)
+GENERATORS = {
+    **dict.fromkeys(("random_cards", "poker_cards", "class_level_cards"), cards.generate),
+    **dict.fromkeys(("blackjack", "mixed_blackjack"), blackjack.generate),
+}
 TAKES_DIALS = ("random_cards", "poker_cards")
-_READERS: dict[str, str] = {}  # A prefix, and the module under `readers` that reads such a folder.
+# By prefix. Each has `kind(folder)` and `read(folder, options)`.
+_READERS = {
+    "cub": cub,
+    "chexpert": chexpert,
+    "skincon": skincon,
+    "cards": published_cards,
+    "tfds": tfds,
+}
 
 
 def _parse(spec: str) -> tuple[str, Path]:
@@ -47,21 +56,17 @@ def absolute(spec: str) -> str:
 def kind_of(spec: str) -> str:
     """The dataset's `Description.kind`, without reading it."""
     if spec in GENERATORS:
-        return spec
+        return spec.removeprefix("mixed_")
     prefix, path = _parse(spec)
-    return _reader(prefix).kind(path) if prefix else "images"
+    return _READERS[prefix].kind(path) if prefix else "images"
 
 
 def find_source(spec: str, options: Options) -> Source:
     if spec in GENERATORS:
         return GENERATORS[spec](spec, options)
     prefix, path = _parse(absolute(spec))
-    return _reader(prefix).read(path, options) if prefix else user_table.read(path, options)
+    return _READERS[prefix].read(path, options) if prefix else user_table.read(path, options)
 
 
 def load(spec: str, options: Options) -> Dataset:
     return cached(find_source(spec, options), skip_bad_images=options.skip_bad_images)
-
-
-def _reader(prefix: str) -> Any:
-    return importlib.import_module(f"data_pipelines.readers.{_READERS[prefix]}")

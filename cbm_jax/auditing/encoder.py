@@ -15,6 +15,7 @@ from cbm_jax.metrics.accuracy import PRESENT
 from cbm_jax.metrics.checks import defined_means
 from cbm_jax.metrics.saliency import LocalityTally
 from cbm_jax.models.model import Model, batch_size_for
+from cbm_jax.ops.compiling import run_once
 from cbm_jax.settings.groups import AuditSettings, MeasureSettings
 from data_pipelines.dataset import Dataset, Split
 from data_pipelines.errors import InputError
@@ -48,8 +49,9 @@ def audit_encoder(
     )
 
     rows = _audited_rows(test, brief.audit.audit_samples)
+    control = randomised(model) if "saliency" in measures and brief.gallery else None
     if "saliency" in measures and brief.examples:
-        scores.update(_examples(model, test, brief))
+        scores.update(_examples(model, control, test, brief))
     if not len(rows):
         for measure, title in (
             ("saliency", "Relevance share and pointing"),
@@ -65,10 +67,10 @@ def audit_encoder(
         for method in brief.audit.method:
             variant = "" if method == "thesis" else method
             scores.update(_locality(model, method, data, rows, found, variant))
-        if brief.gallery:
+        if control:
             method = brief.audit.method[0]
             variant = dotted("" if method == "thesis" else method, RANDOMISED)
-            scores.update(_locality(randomised(model), method, data, rows, present, variant))
+            scores.update(_locality(control, method, data, rows, present, variant))
     if "removal" in measures:
         scores.update(_removal(model, test, rows))
     return scores
@@ -77,11 +79,8 @@ def audit_encoder(
 def randomised(model: Model) -> Model:
     """The same network, untrained: the control of Adebayo et al. (2018)."""
     image = np.zeros((1, *model.blueprint.architecture.image_size, 3), np.float32)
-    variables = _start(model.blueprint.network, jax.random.key(2**31 - 1), image)
+    variables = run_once(model.blueprint.network.init, jax.random.key(2**31 - 1), image)
     return dataclasses.replace(model, variables=variables)
-
-
-_start = jax.jit(lambda network, key, image: network.init(key, image), static_argnums=0)
 
 
 def _audited_rows(split: Split, most: int) -> np.ndarray:
@@ -133,21 +132,21 @@ def _removal(model: Model, test: Split, rows: np.ndarray) -> Scores:
     return scores
 
 
-def example_pairs(split: Split) -> tuple[np.ndarray, np.ndarray]:
-    """A few samples of different classes, each with up to three concepts that it shows."""
-    shown = split.concepts == 1
-    if split.regions is not None and (shown & split.regions.present).any():
-        shown &= split.regions.present
+def example_pairs(shown: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A few samples of different classes, each with up to three of the concepts that it shows."""
     candidates = np.flatnonzero(shown.any(1))
-    _, firsts = np.unique(split.labels[candidates], return_index=True)
+    _, firsts = np.unique(labels[candidates], return_index=True)
     samples = dict.fromkeys([*candidates[firsts][::-1], *candidates[:_EXAMPLES]])
     pairs = [(i, j) for i in samples for j in np.flatnonzero(shown[i])[:3]]
     rows, concepts = np.array(pairs[:_EXAMPLES], int).reshape(-1, 2).T
     return rows, concepts
 
 
-def _examples(model: Model, test: Split, brief: Brief) -> Scores:
-    rows, concepts = example_pairs(test)
+def _examples(model: Model, control: Model | None, test: Split, brief: Brief) -> Scores:
+    shown = test.concepts == 1
+    if test.regions is not None and (shown & test.regions.present).any():
+        shown &= test.regions.present
+    rows, concepts = example_pairs(shown, test.labels)
     if not len(rows):
         return Scores(skipped={"Saliency maps": "no concept is present in the test split"})
     scores, main = Scores(), brief.audit.method[0]
@@ -156,9 +155,9 @@ def _examples(model: Model, test: Split, brief: Brief) -> Scores:
         scores.arrays["example.masks"] = test.regions.masks(rows, concepts)
 
     wanted = {main: (model, main)}
-    if brief.gallery:
+    if control:
         wanted |= {method: (model, method) for method in (*brief.audit.method, *_GALLERY)}
-        wanted[RANDOMISED] = randomised(model), main
+        wanted[RANDOMISED] = control, main
     for name, (subject, method) in wanted.items():
         # The main method is already compiled for whole batches, if there are regions to score.
         reuse = method == main and test.regions is not None

@@ -102,12 +102,17 @@ def show_map(
 
 
 def show_matrix(
-    axes: Axes, matrix: np.ndarray, names: Sequence[str], limits: tuple[float, float], palette: str
+    axes: Axes,
+    matrix: np.ndarray,
+    names: Sequence[str],
+    limits: tuple[float, float],
+    palette: str,
+    most_labels: int = 14,
 ) -> Any:
     """Undefined cells are grey."""
     colours = mpl.colormaps[palette].with_extremes(bad="#d9d9d9")
     image = axes.imshow(matrix, colours, vmin=limits[0], vmax=limits[1], interpolation="nearest")
-    ticks = range(0, len(names), -(-len(names) // 14))
+    ticks = range(0, len(names), -(-len(names) // most_labels))
     labels = [short(names[i], 16) for i in ticks]
     axes.set_xticks(ticks, labels, rotation=90, fontsize=7)
     axes.set_yticks(ticks, labels, fontsize=7)

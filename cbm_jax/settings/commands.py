@@ -22,7 +22,10 @@ from cbm_jax.settings.presets import PRESET_NAMES
 DEFAULT_OUT = "runs/quick"
 TRAIN = (TrainSettings, DataSettings, ExecutionSettings, ClusterSettings)
 AUDIT = (MeasureSettings, AuditSettings, ClusterSettings)
-_SOURCES = "random_cards, poker_cards, class_level_cards, or the path of a table of your own"
+_SOURCES = (
+    "random_cards, poker_cards, class_level_cards, blackjack, mixed_blackjack, the path of a table, "
+    "or cub:DIR, chexpert:DIR, skincon:DIR, cards:DIR or tfds:DIR"
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -55,6 +55,22 @@ class DataSettings(Settings):
         None, "The table's column of values that must stay in one split, if not 'group'."
     )
     ignore_columns: tuple[str, ...] = option((), "Columns of the table to leave out.")
+    cub_concepts: str = option(
+        "class",
+        "CUB's concepts: voted for each class, or each image's own.",
+        choices=("class", "instance"),
+    )
+    cub_radius: float = option(
+        1.0, "How far a CUB part's disc reaches towards the nearest other part.", above=0, most=1
+    )
+    chexpert_concepts: str = option(
+        "instance",
+        "Each X-ray's own findings, or a class-level variant with 3, 4 or 5 of them.",
+        choices=("instance", "class3", "class4", "class5"),
+    )
+    chexpert_uncertain: str = option(
+        "present", "What an uncertain finding becomes.", choices=("present", "absent", "unknown")
+    )
     skip_bad_images: bool = option(False, "Leave out missing and broken images, and record them.")
 
 
@@ -70,7 +86,9 @@ class TrainSettings(Settings):
     bottleneck: tuple[str, ...] = option(
         ("sigmoid",), "What the predictor receives of the concepts.", choices=BOTTLENECKS
     )
-    seeds: tuple[int, ...] = option((0, 1, 2), "As 0,1,2 or 0-4.", least=0, most=LARGEST_SEED)
+    seeds: tuple[int, ...] = option(
+        (), "As 0,1,2 or 0-4. The quick preset has three.", least=0, most=LARGEST_SEED
+    )
     encoder: str | None = option(None, "The network that reads concepts.", choices=ENCODERS)
     head: str | None = option(
         None,

@@ -100,6 +100,7 @@ def plan_experiment(
     custom_optimizer: bool = False,
 ) -> Experiment:
     preset = preset_for(settings, data.kind)
+    settings = replace(settings, seeds=settings.seeds or tuple(range(preset.seeds)))
     architecture = _architecture(settings, preset, data, predictor_data, custom_encoder)
 
     def image_stage(name: str, recipe: Recipe, bottleneck: str) -> Stage:

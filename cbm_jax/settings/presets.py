@@ -29,6 +29,7 @@ class Preset:
     hidden: int = 128
     deck: str = "classic"
     weights: str | None = None
+    seeds: int = 5
     least_steps: int = 0  # Small datasets get more epochs, to reach this many steps.
 
 
@@ -61,6 +62,7 @@ def _quick(kind: str, encoder: str, pretrained: bool, frozen: bool) -> Preset:
         standard=joint,
         head="local" if cards else "global",
         deck="large_index",
+        seeds=3,
         least_steps=800,
     )
 
@@ -95,15 +97,67 @@ def _thesis_cards(
     )
 
 
+def _thesis_cub() -> Preset:
+    sgd = Recipe("sgd", 0.001, 1000, schedule="constant", momentum=0.9)
+    on_images = replace(sgd, concept_balance="term", augmentation=AUGMENTATIONS["birds"])
+    joint = replace(on_images, weight_decay=4e-4, concept_weight=0.01, concept_scale="koh")
+    return Preset(
+        "vgg16_bn",
+        image_size=299,
+        normalisation=_grey(0.5, 2.0),
+        concepts=replace(on_images, learning_rate=0.01, weight_decay=4e-5, epochs=500),
+        independent=replace(sgd, epochs=500),
+        sequential=sgd,
+        joint=joint,
+        joint_logit=joint,
+        standard=joint,
+        hidden=0,
+        weights="timm/vgg16_bn.tv_in1k",
+        seeds=3,
+    )
+
+
+def _thesis_medical(
+    encoder: Recipe, predictor: Recipe, normalisation: tuple[Colour, Colour]
+) -> Preset:
+    encoder = replace(
+        encoder,
+        concept_balance="term",
+        keep_best="concept_auc",
+        augmentation=AUGMENTATIONS["medical"],
+    )
+    joint = replace(encoder, concept_weight=0.99)
+    return Preset(
+        "densenet121",
+        image_size=512,
+        normalisation=normalisation,
+        concepts=replace(encoder, concept_scale="batch"),
+        independent=predictor,
+        sequential=predictor,
+        joint=joint,
+        joint_logit=joint,
+        standard=joint,
+        weights="timm/densenet121.tv_in1k",
+    )
+
+
+_CHEXPERT = Recipe("adam", 1e-4, 3, schedule="constant", batch_size=14)
+_POKER = _thesis_cards((0.02, 15, 200), (0.01, 5, 200), (0.046, 15, 200))
 _THESIS = {
     "random_cards": _thesis_cards((0.03, 15, 200), (0.01, 5, 200), (0.059, 5, 200)),
-    "poker_cards": _thesis_cards((0.02, 15, 200), (0.01, 5, 200), (0.046, 15, 200)),
+    "poker_cards": _POKER,
     "class_level_cards": _thesis_cards(
         (0.0825, 3, 100),
         (0.064, 5, 100),
         (0.0846, 10, 100),
         joint=(0.0398, 100, 0.867),
         joint_logit=(0.0398, 100, 0.867),
+    ),
+    "blackjack": _POKER,
+    "cub": _thesis_cub(),
+    "chexpert": _thesis_medical(_CHEXPERT, _CHEXPERT, _grey(128 / 255, 64 / 255)),
+    "skincon": _thesis_medical(
+        Recipe("sgd", 0.00053, 100, patience=10), Recipe("adam", 0.0593, 100, patience=10), IMAGENET
     ),
 }
 PRESET_NAMES = ("quick", "thesis", *(f"thesis_{kind}" for kind in _THESIS))

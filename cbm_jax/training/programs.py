@@ -20,7 +20,6 @@ _program = functools.partial(jax.jit, static_argnums=(0, 1))
 _BYTES_PER_PREDICTION_CALL = 16 * 2**20
 
 
-@_program
 def start(
     learner: Learner, layout: Layout, knobs: Knobs, example: jax.Array, pretrained: Variables
 ) -> tuple[State, Variables]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 
 from cbm_jax.metrics.accuracy import concept_auc, concept_exact_match, task_accuracy
 from cbm_jax.models.network import Variables
+from cbm_jax.ops.compiling import run_once
 from cbm_jax.settings.plan import Member
 from cbm_jax.training import programs
 from cbm_jax.training.feed import Feed, Samples
@@ -121,10 +123,11 @@ class Sweep:
             layout.put(self._knobs(history)),
             *layout.put((inputs[:1], pretrained), EVERYWHERE),
         )
+        start = functools.partial(programs.start, learner, layout)
         if saved is None:
-            state, best = programs.start(learner, layout, *arguments)
+            state, best = run_once(start, *arguments)
             return 0, history, best, state, layout.put(np.zeros(count, np.float32))
-        shapes, _ = programs.start.eval_shape(learner, layout, *arguments)
+        shapes, _ = jax.eval_shape(start, *arguments)
         best, leaves = layout.put(jax.tree.map(lambda x: x[:count], (saved.best, saved.state)))
         state, loss_sum = jax.tree.unflatten(jax.tree.structure((shapes, 0)), leaves)
         return saved.step, saved.history, best, state, loss_sum

@@ -9,8 +9,10 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from data_pipelines.errors import InputError, import_extra, listing
 
@@ -81,6 +83,19 @@ class Table:
         if "" in cells:
             raise self.error(cells.index(""), f"column {name!r} is blank.")
         return cells
+
+    def parsed_column(
+        self, name: str, parse: Callable[[str], float | None], wanted: str
+    ) -> np.ndarray:
+        """`parse` gives None for a cell that is not what is `wanted`."""
+        cells = self.column(name)
+        meaning = {cell: parse(cell) for cell in dict.fromkeys(cells)}
+        for cell, value in meaning.items():
+            if value is None:
+                raise self.error(
+                    cells.index(cell), f"column {name!r} must hold {wanted}, got {cell!r}."
+                )
+        return np.array([meaning[cell] for cell in cells])
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.path}, {self.places[row]}: {problem}")

@@ -10,10 +10,11 @@ import numpy as np
 
 from data_pipelines.dataset import MAX_CONCEPTS, Description
 from data_pipelines.errors import InputError, listing
-from data_pipelines.examples import Example, MaskFile, Photo, Source
+from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.options import Options
 from data_pipelines.readers.paths import FileFinder
 from data_pipelines.readers.tables import Table, key, number, read_table, truth
+from data_pipelines.shapes import MaskFile
 from data_pipelines.splitting import assign_splits
 
 _SPLIT_WORDS = {
@@ -47,7 +48,7 @@ def read(path: Path, options: Options) -> Source:
     images = [find(cell) for cell in table.filled_column(options.image_column)]
     given = _given_splits(table, split_column) if split_column else None
     if group_column:
-        groups = np.array(_canonical(table.filled_column(group_column))[0])
+        groups = np.array(canonical(table.filled_column(group_column))[0])
     else:  # Rows that show the same image must not be parted either.
         first_row = {image: row for row, image in reversed(list(enumerate(images)))}
         groups = np.array([first_row[image] for image in images]) if given is None else None
@@ -113,7 +114,7 @@ def _concepts(
     return concepts, masks, left_out
 
 
-def _canonical(cells: list[str]) -> tuple[list[str], list[str]]:
+def canonical(cells: list[str]) -> tuple[list[str], list[str]]:
     """Gives cells that differ only in case, spacing or a trailing `.0` one spelling.
 
     Also returns the spellings that were replaced.
@@ -131,7 +132,7 @@ def _canonical(cells: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _labels(table: Table, column: str) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
-    cells, merged = _canonical(table.filled_column(column))
+    cells, merged = canonical(table.filled_column(column))
     if all(number(cell) is not None for cell in set(cells)):
         names = sorted(set(cells), key=lambda cell: (number(cell), cell))
     else:

@@ -1,0 +1,176 @@
+"""A trained model on the user's image files: `predict` and `explain`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbm_jax import attribution
+from cbm_jax.auditing.maps import saliency_maps
+from cbm_jax.metrics.accuracy import PRESENT
+from cbm_jax.models.exchange import import_model
+from cbm_jax.models.model import Model, bottleneck_values
+from cbm_jax.reporting.drawing import save, styled
+from cbm_jax.reporting.explanation import explanation
+from cbm_jax.reporting.terminal import printable
+from cbm_jax.settings.commands import ExplainSettings, ImageSettings, ModelSettings, PredictSettings
+from cbm_jax.workflows.jobs import load_model
+from data_pipelines.errors import InputError, listing, suggestion
+from data_pipelines.files import write_csv
+from data_pipelines.images import SUFFIXES, prepare, read_image
+from data_pipelines.progress import progress_bar
+from data_pipelines.readers.tables import number, truth
+
+_BATCH = 256
+_MOST_MAPS = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class _Answer:
+    path: Path
+    image: np.ndarray
+    concepts: np.ndarray  # after any intervention
+    task: np.ndarray
+
+
+def _model(settings: ModelSettings) -> Model:
+    columns = {
+        k: v for k, v in dataclasses.asdict(settings).items() if k != "run" and v is not None
+    }
+    return (
+        import_model(settings.run)
+        if Path(settings.run).is_file()
+        else load_model(settings.run, **columns)
+    )
+
+
+def _concept_index(model: Model, flag: str, name: str) -> int:
+    if name not in model.concept_names:
+        raise InputError(
+            f"{flag}: the model has no concept {name!r}. {suggestion(name, model.concept_names)}"
+        )
+    return model.concept_names.index(name)
+
+
+def _edits(model: Model, assignments: Sequence[str]) -> dict[int, float]:
+    edits = {}
+    for assignment in assignments:
+        name, _, text = assignment.rpartition("=")
+        value = truth(text) if number(text) is None else number(text)
+        if not name or value is None or not 0 <= value <= 1:
+            raise InputError(
+                f"--set takes CONCEPT=VALUE with a value from 0 to 1, got {assignment!r}."
+            )
+        edits[_concept_index(model, "--set", name)] = value
+    return edits
+
+
+def _files(given: Sequence[str]) -> list[Path]:
+    files = []
+    for path in map(Path, given):
+        inside = (
+            p for p in sorted(path.rglob("*")) if p.suffix.lower() in SUFFIXES and p.name[0] != "."
+        )
+        found = list(inside) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"There is no image under {path}.")
+        files += found
+    return files
+
+
+def _answers(model: Model, settings: ImageSettings) -> Iterator[_Answer]:
+    """Every file is checked before the first answer, so a bad one cannot cut the output short."""
+    files, edits, blueprint = _files(settings.images), _edits(model, settings.set), model.blueprint
+    problems = []
+    for path in files:
+        try:
+            read_image(path)
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError(
+            "These images cannot be read:\n  " + listing(problems, most=30, separator="\n  ")
+        )
+
+    size = blueprint.architecture.image_size
+    with progress_bar("Images", len(files)) as bar:
+        for first in range(0, len(files), _BATCH):
+            paths = files[first : first + _BATCH]
+            images = np.stack(
+                [prepare(read_image(p), size, blueprint.fit, blueprint.equalize) for p in paths]
+            )
+            prediction = model.predict(images)
+            concepts, task = prediction.concepts, prediction.task
+            if edits:
+                concepts[:, list(edits)] = list(edits.values())
+                task = model.predict_from_concepts(concepts)
+            for answer in zip(paths, images, concepts, task, strict=True):
+                yield _Answer(*answer)
+                bar.update()
+
+
+def _present(concepts: np.ndarray) -> list[int]:
+    return [j for j in np.argsort(-concepts, kind="stable").tolist() if concepts[j] >= PRESENT]
+
+
+def predict(**flags: Any) -> str:
+    """Returns a line for each image."""
+    model, out = _model(ModelSettings.pick(flags)), PredictSettings.pick(flags).out
+    lines, rows = [], []
+    for answer in _answers(model, ImageSettings.pick(flags)):
+        label = model.class_names[answer.task.argmax()]
+        found = ", ".join(
+            f"{model.concept_names[j]} {answer.concepts[j]:.2f}" for j in _present(answer.concepts)
+        )
+        lines.append(f"{answer.path}: {label} {answer.task.max():.2f} <- {found or 'no concept'}")
+        rows.append(
+            [str(answer.path), label, *np.round([*answer.concepts, *answer.task], 6).tolist()]
+        )
+    if out:
+        names = (
+            *(f"concept:{n}" for n in model.concept_names),
+            *(f"class:{n}" for n in model.class_names),
+        )
+        write_csv(Path(out), ["image", "label", *names], rows)
+        lines.append(f"Wrote {out}.")
+    return printable("\n".join(lines))
+
+
+def explain(**flags: Any) -> str:
+    """Draws each image's path from label to concepts to pixels, and returns the files' names."""
+    model, settings = _model(ModelSettings.pick(flags)), ExplainSettings.pick(flags)
+    named = [_concept_index(model, "--concepts", name) for name in settings.concepts]
+    to_concepts = attribution.task_relevance(model.predictor_logits)
+    written: dict[Path, None] = {}
+    for answer in _answers(model, ImageSettings.pick(flags)):
+        label = int(answer.task.argmax())
+        shares = np.asarray(
+            to_concepts(bottleneck_values(model, answer.concepts[None]), label).share[0]
+        )
+        chosen = named or _present(answer.concepts)[:_MOST_MAPS] or [int(answer.concepts.argmax())]
+        copies = np.repeat(answer.image[None], len(chosen), axis=0)
+        maps = {
+            method: saliency_maps(model, method, copies, np.array(chosen), batch_size=3).sum(-1)
+            for method in settings.method
+        }
+        stems = (
+            answer.path.stem + suffix
+            for suffix in ("", *(f"-{n + 2}" for n in range(len(written))))
+        )
+        path = next(
+            p for stem in stems if (p := Path(settings.out, f"{stem}.explained.png")) not in written
+        )
+        title = f"{model.class_names[label]} {answer.task[label]:.2f}"
+        with styled():
+            save(
+                explanation(
+                    title, answer.image, model.concept_names, answer.concepts, shares, chosen, maps
+                ),
+                path,
+            )
+        written[path] = None
+    return printable("\n".join(f"Wrote {path}" for path in written))

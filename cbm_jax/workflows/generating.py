@@ -1,0 +1,23 @@
+"""`generate`: writes a dataset where other tools can read it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from cbm_jax.workflows.datasets import load_dataset
+from data_pipelines.errors import InputError
+from data_pipelines.files import whole
+from data_pipelines.tfds import write_tfds
+from data_pipelines.writing import TABLE, write_table
+
+
+def generate(data: str, out: str, format: str = "table", **settings: Any) -> str:
+    folder = Path(out)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{out} already holds something. Choose a new --out.")
+    dataset = load_dataset(data, **settings)
+    with whole(folder.absolute()) as draft:
+        (write_table if format == "table" else write_tfds)(dataset, draft)
+    source = folder / TABLE if format == "table" else f"tfds:{folder}"
+    return f"Wrote {dataset!r}. Train on it with --data={source}"

@@ -1,0 +1,68 @@
+"""`inspect`: a dataset's shape and its risks, before any training."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbm_jax.metrics.annotation import CLASS_LEVEL, examine
+from cbm_jax.metrics.matrices import pearson
+from cbm_jax.reporting.drawing import save, styled
+from cbm_jax.reporting.inspection import correlation_figure, in_words, samples_figure
+from cbm_jax.settings.commands import InspectSettings
+from cbm_jax.workflows.datasets import load_dataset
+from data_pipelines.dataset import Dataset
+
+
+def inspect_dataset(data: Dataset, out: Path) -> dict[str, Any]:
+    """Looks at all splits together, and draws two figures into `out`."""
+    splits, names, classes = data.splits.values(), data.concept_names, data.class_names
+    concepts = np.concatenate([split.concepts for split in splits])
+    labels = np.concatenate([split.labels for split in splits])
+    located = sum(np.sum(s.regions.present & (s.concepts == 1)) for s in splits if s.regions)
+    correlation = pearson(concepts)
+    found = examine(concepts, labels, correlation)
+
+    figures = out / "correlation.png", out / "samples.png"
+    with styled():
+        save(correlation_figure(data, correlation), figures[0])
+        save(samples_figure(data), figures[1])
+    return {
+        "name": data.name,
+        "samples": {name: len(split) for name, split in data.splits.items()},
+        "image_size": data.description.image_size,
+        "concepts": dict(zip(names, (concepts == 1).sum(0).tolist(), strict=True)),
+        "classes": dict(
+            zip(classes, np.bincount(labels, minlength=len(classes)).tolist(), strict=True)
+        ),
+        "unknown_share": found.unknown_share,
+        "region_share": float(located / max(np.sum(concepts == 1), 1)),
+        "always_together": [
+            {"concepts": [names[i], names[j]], "share": share} for i, j, share in found.together
+        ],
+        "constant_concepts": [names[j] for j in found.constant],
+        "rare_concepts": [{"concept": names[j], "samples": count} for j, count in found.rare],
+        "class_level": found.class_level_share >= CLASS_LEVEL,
+        "class_level_share": found.class_level_share,
+        "classes_sharing_concepts": [
+            {"classes": [classes[c] for c in group], "samples": count}
+            for group, count in found.shared_vectors
+        ],
+        "best_task_accuracy": found.best_task_accuracy,
+        "unique_vector_share": found.unique_share,
+        "notes": data.description.notes,
+        "skipped_images": data.description.dropped,
+        "figures": list(map(str, figures)),
+    }
+
+
+def inspect_command(**flags: Any) -> str:
+    settings = InspectSettings.pick(flags)
+    data = load_dataset(
+        **{name: value for name, value in flags.items() if name not in vars(settings)}
+    )
+    found = inspect_dataset(data, Path(settings.out))
+    return json.dumps(found, indent=2) if settings.json else in_words(found)
