@@ -109,7 +109,7 @@ class Placement(NamedTuple):
         source, target = np.reshape(self.source, (2, 2)), np.reshape(self.target, (2, 2))
         share = (points - source[0]) / (source[1] - source[0])
         inside = ((share >= 0) & (share <= 1)).all(1, keepdims=True)
-        return np.where(inside, target[0] + share * (target[1] - target[0]), np.nan)
+        return np.where(inside, target[0] + share * (target[1] - target[0]), np.nan).astype("f")
 
 
 def prepare(image: Image.Image, size: tuple[int, int], fit: str, equalize: bool) -> np.ndarray:

@@ -30,7 +30,7 @@ _OWN = ("image", "concepts", "label", "regions", "region_of_concept")
 
 @contextlib.contextmanager
 def _library() -> Iterator[Any]:
-    """TFDS, kept from asking Google's bucket about a dataset and from printing on standard output."""
+    """TFDS, kept from asking Google's bucket about a dataset and off standard output."""
     tfds = import_extra("tensorflow_datasets", "tfds", "A TFDS dataset")
     gcs = tfds.core.utils.gcs_utils
     before, gcs._is_gcs_disabled = gcs._is_gcs_disabled, True

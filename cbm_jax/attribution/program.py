@@ -14,9 +14,52 @@ from jax.extend import core
 from data_pipelines.errors import InputError
 
 ELEMENTWISE = frozenset(
-    """abs add add_any and atan cbrt clamp convert_element_type copy cos div eq erf erfc exp exp2
-    expm1 ge gt integer_pow is_finite le log log1p logistic lt max min mul name ne neg not or pow
-    reduce_precision rsqrt select_n sign sin sqrt square sub tanh""".split()
+    [
+        "abs",
+        "add",
+        "add_any",
+        "and",
+        "atan",
+        "cbrt",
+        "clamp",
+        "convert_element_type",
+        "copy",
+        "cos",
+        "div",
+        "eq",
+        "erf",
+        "erfc",
+        "exp",
+        "exp2",
+        "expm1",
+        "ge",
+        "gt",
+        "integer_pow",
+        "is_finite",
+        "le",
+        "log",
+        "log1p",
+        "logistic",
+        "lt",
+        "max",
+        "min",
+        "mul",
+        "name",
+        "ne",
+        "neg",
+        "not",
+        "or",
+        "pow",
+        "reduce_precision",
+        "rsqrt",
+        "select_n",
+        "sign",
+        "sin",
+        "sqrt",
+        "square",
+        "sub",
+        "tanh",
+    ]
 )
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr", "remat2": "jaxpr"}
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -46,34 +47,17 @@ def _report(**flags: Any) -> str:
     return reporting.closing_words(reporting.report(**flags).parent)
 
 
-def _predict(**flags: Any) -> str:
-    from cbm_jax.workflows import applying
-
-    return applying.predict(**flags)
-
-
-def _explain(**flags: Any) -> str:
-    from cbm_jax.workflows import applying
-
-    return applying.explain(**flags)
-
-
-def _inspect(**flags: Any) -> str:
-    from cbm_jax.workflows import inspecting
-
-    return inspecting.inspect_command(**flags)
-
-
 def _score(**flags: Any) -> str:
     from cbm_jax.workflows import reporting, scoring
 
     return reporting.closing_words(scoring.score(**flags))
 
 
-def _generate(**flags: Any) -> str:
-    from cbm_jax.workflows import generating
+def _workflow(module: str, name: str) -> Callable[..., str | None]:
+    def call(**flags: Any) -> str | None:
+        return getattr(importlib.import_module(f"cbm_jax.workflows.{module}"), name)(**flags)
 
-    return generating.generate(**flags)
+    return call
 
 
 _IMAGES = (own.ModelSettings, own.ImageSettings)
@@ -88,22 +72,27 @@ COMMANDS = {
         "Measure a run's models, into results.csv.", (own.FolderSettings, *own.AUDIT), _audit
     ),
     "report": Command("Write an audited run's report.html.", (own.FolderSettings,), _report),
+    "search": Command(
+        "Search for a rate, optimiser, patience and lambda with Optuna.",
+        (own.SearchSettings, *own.TRAIN[:3]),
+        _workflow("searching", "search"),
+    ),
     "predict": Command(
         "Give a model's concepts and label for images.",
         (*_IMAGES, own.PredictSettings),
-        _predict,
+        _workflow("applying", "predict"),
         "images",
     ),
     "explain": Command(
         "Draw a model's saliency maps for images.",
         (*_IMAGES, own.ExplainSettings),
-        _explain,
+        _workflow("applying", "explain"),
         "images",
     ),
     "inspect": Command(
         "Describe a dataset and its risks, before any training.",
         (own.OneDatasetSettings, own.InspectSettings, DataSettings),
-        _inspect,
+        _workflow("inspecting", "inspect_command"),
     ),
     "score": Command(
         "Measure any framework's model from saved arrays.",
@@ -114,6 +103,29 @@ COMMANDS = {
     "generate": Command(
         "Write a dataset to a folder, as a table or as TFDS.",
         (own.OneDatasetSettings, own.GenerateSettings, DataSettings),
-        _generate,
+        _workflow("generating", "generate"),
+    ),
+    "study serve": Command(
+        "Run a human study in the browser.",
+        (own.StudySettings, own.ServeSettings),
+        _workflow("studying", "serve"),
+        "study",
+    ),
+    "study blackjack": Command(
+        "Train the two Blackjack models, and serve the thesis's lay study.",
+        (own.BlackjackSettings, own.ServeSettings),
+        _workflow("studying", "blackjack"),
+    ),
+    "study analyse": Command(
+        "Write a study's tables and report.",
+        (own.StudySettings, own.AnalyseSettings),
+        _workflow("studying", "analyse"),
+        "study",
+    ),
+    "study delete": Command(
+        "Erase one participant's data.",
+        (own.StudySettings, own.DeleteSettings),
+        _workflow("studying", "delete"),
+        "study",
     ),
 }

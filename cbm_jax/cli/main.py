@@ -16,7 +16,7 @@ _HELP = ("--help", "-h", "-help", "--helpfull")
 
 
 def _overview() -> str:
-    lines = (f"  {name:15}{command.summary}" for name, command in COMMANDS.items())
+    lines = (f"  {name:17}{command.summary}" for name, command in COMMANDS.items())
     return "\n".join(
         [
             "Train concept bottleneck models, and see whether their concepts can be trusted.",
@@ -32,7 +32,10 @@ def _dispatch(arguments: Sequence[str]) -> str | None:
         return _overview()
     if arguments[0] == "--version":
         return f"cbm-jax {__version__}"
-    name, *rest = arguments
+    words = 2 if arguments[0] == "study" else 1
+    name, rest = " ".join(arguments[:words]), arguments[words:]
+    if name in ("study", *(f"study {flag}" for flag in _HELP)):
+        return _overview()
     if name not in COMMANDS:
         raise InputError(f"There is no command {name!r}. {suggestion(name, COMMANDS)}")
     command = COMMANDS[name]

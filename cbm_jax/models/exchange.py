@@ -43,7 +43,8 @@ def _check_choice(what: str, value: object, choices: Sequence[str]) -> None:
 def _outputs(tensors: StateDict, layer: str, source: str) -> int:
     if f"{layer}.weight" not in tensors:
         raise InputError(
-            f"The weights in {source} lack {layer}.weight. They start with {listing(tensors, most=3)}."
+            f"The weights in {source} lack {layer}.weight. They start with "
+            f"{listing(tensors, most=3)}."
         )
     return len(tensors[f"{layer}.weight"])
 

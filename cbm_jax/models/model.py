@@ -180,7 +180,7 @@ def batch_size_for(architecture: Architecture) -> int:
 
 
 def in_batches(function: Any, size: int, *arrays: np.ndarray) -> Any:
-    """Calls `function` on batches of exactly `size` rows, so it compiles once; joins the results."""
+    """Calls `function` on batches of exactly `size` rows, so that it compiles once."""
     count = len(arrays[0])
     batches = (np.arange(i, i + size).clip(max=count - 1) for i in range(0, count, size))
     results = [jax.device_get(function(*(array[rows] for array in arrays))) for rows in batches]

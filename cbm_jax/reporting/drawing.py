@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from data_pipelines.files import whole
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#8C564B")
 DPI = 130
 _STYLE: Any = {
     "font.size": 9,
@@ -87,15 +87,20 @@ def show_image(axes: Axes, image: np.ndarray, mask: np.ndarray | None = None) ->
     _bare(axes)
 
 
-def show_map(
-    axes: Axes, relevance: np.ndarray, image: np.ndarray | None, mask: np.ndarray | None = None
-) -> None:
+def map_colours(relevance: np.ndarray, image: np.ndarray | None, ghost: float = 0.2) -> np.ndarray:
     """Red is positive and blue negative, on a scale centred at zero, over a ghost of the image."""
     strength = np.abs(relevance)
     top = np.percentile(strength, 99.8) or strength.max() or 1
     colours = mpl.colormaps["bwr"](0.5 + 0.5 * np.clip(relevance / top, -1, 1))[..., :3]
     if image is not None:
-        colours *= 0.8 + 0.2 * image.mean(-1, keepdims=True) / 255
+        colours *= 1 - ghost + ghost * image.mean(-1, keepdims=True) / 255
+    return colours
+
+
+def show_map(
+    axes: Axes, relevance: np.ndarray, image: np.ndarray | None, mask: np.ndarray | None = None
+) -> None:
+    colours = map_colours(relevance, image)
     axes.imshow(colours, interpolation="nearest" if len(relevance) <= 128 else "antialiased")
     outline(axes, mask, "#007a31")
     _bare(axes)

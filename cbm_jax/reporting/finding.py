@@ -102,11 +102,15 @@ def find(summary: Summary) -> Finding:
     elif names["local"]:
         headline = f"The models trained on {names['local']} read each concept from its own pixels."
     elif names["elsewhere"]:
-        headline = f"The models trained on {names['elsewhere']} do not reliably read concepts from their own pixels."
+        headline = (
+            f"The models trained on {names['elsewhere']} do not reliably read concepts from "
+            "their own pixels."
+        )
     elif names["unknown"]:
         exact = panels[verdicts.index("unknown")].lead.spread("concept_exact_match").mean
         headline = (
-            f"On {panels[verdicts.index('unknown')].title}, every concept is right in {exact:.1%} of "
+            f"On {panels[verdicts.index('unknown')].title}, every concept is right in "
+            f"{exact:.1%} of "
             "the test images. Whether they are read from the right pixels was not measured."
         )
     elif names["unlearned"]:

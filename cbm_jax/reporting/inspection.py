@@ -22,7 +22,8 @@ def in_words(found: dict[str, Any]) -> str:
     risks = []
     if found["class_level"]:
         risks.append(
-            f"The annotation is class-level: {found['class_level_share']:.0%} of samples have their "
+            f"The annotation is class-level: {found['class_level_share']:.0%} of "
+            "samples have their "
             "class's usual concepts. A model can then report concepts by recognising the class. "
             "Label what each image shows, if you can."
         )
@@ -48,12 +49,20 @@ def in_words(found: dict[str, Any]) -> str:
         )
 
     sizes = ", ".join(f"{count} {name}" for name, count in found["samples"].items())
-    best = f"The best label accuracy that the true concepts allow is {found['best_task_accuracy']:.1%}."
+    best = (
+        "The best label accuracy that the true concepts allow is "
+        f"{found['best_task_accuracy']:.1%}."
+    )
     if found["unique_vector_share"] > 0.2:
-        best += f" That flatters: {found['unique_vector_share']:.0%} of samples have concepts that no other has."
+        best += (
+            f" That flatters: {found['unique_vector_share']:.0%} of samples have concepts that "
+            "no other has."
+        )
     paragraphs = [
-        f"{found['name']}: {sizes} images; {len(found['concepts'])} concepts; {len(found['classes'])} classes.",
-        f"{found['unknown_share']:.1%} of concept labels are unknown. {found['region_share']:.0%} of present concepts have a region.",
+        f"{found['name']}: {sizes} images; {len(found['concepts'])} concepts; "
+        f"{len(found['classes'])} classes.",
+        f"{found['unknown_share']:.1%} of concept labels are unknown. {found['region_share']:.0%} "
+        "of present concepts have a region.",
         best,
         "",
         "Risks:" if risks else "The labels show no risk.",

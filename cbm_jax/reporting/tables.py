@@ -17,7 +17,7 @@ _BY_CONCEPT: tuple[tuple[str, str, Any], ...] = (
     ("relevance_share_positive", "Evidence on own region", lambda v: 1 - v),
     ("removal_own", "Gone when blacked out", lambda v: 1 - v),
     ("removal_other", "Lost with another", lambda v: v),
-    ("ois", "Oracle impurity", lambda v: v),
+    ("ois", "Oracle impurity", None),
     ("ctl", "Task leakage", lambda v: v),
 )
 
@@ -102,6 +102,7 @@ def cautions(summary: Summary) -> list[str]:
         notes += [f"{panel.data.name}: {note}" for note in panel.data.notes]
         if dropped := len(panel.data.dropped):
             notes.append(
-                f"{panel.data.name}: {dropped} unreadable images were skipped; config.json lists them."
+                f"{panel.data.name}: {dropped} unreadable images were skipped; "
+                "config.json lists them."
             )
     return list(dict.fromkeys(notes))

@@ -7,8 +7,10 @@ last two checkpoints. A checkpoint gets its final name only once it is whole, ch
 from __future__ import annotations
 
 import dataclasses
+import errno
 import os
 import re
+import shutil
 import zlib
 from pathlib import Path
 from typing import Any
@@ -70,6 +72,7 @@ class Chunk:
         draft = self.folder / f".{final.name}.partial"
         primary = jax.process_index() == 0
         try:
+            self._check_room(snapshot)
             with ocp.PyTreeCheckpointer() as checkpointer:
                 checkpointer.save(draft / "best", snapshot.best)
                 if not snapshot.finished:
@@ -84,6 +87,13 @@ class Chunk:
                 "Earlier checkpoints are whole: make room, and run the same command again."
             ) from error
         wait_for_all_hosts(f"saved {final}")
+
+    def _check_room(self, snapshot: Snapshot) -> None:
+        """A write that fails halfway is safe too, but TensorStore is noisy about it."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        needed = sum(leaf.nbytes for leaf in jax.tree.leaves((snapshot.best, snapshot.state)))
+        if shutil.disk_usage(self.folder).free < needed + 2**18:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _commit(self, snapshot: Snapshot, draft: Path, final: Path) -> None:
         history = dataclasses.asdict(snapshot.history)

@@ -84,7 +84,8 @@ class RunFolder:
             self.read_stored()
         elif taken := [name for name in _OURS if (self.path / name).exists()]:
             raise InputError(
-                f"{self.shown} is not a run folder, yet holds {listing(taken)}. Choose another --out."
+                f"{self.shown} is not a run folder, yet holds {listing(taken)}. Choose "
+                "another --out."
             )
 
     def read_stored(self) -> dict[str, Any]:

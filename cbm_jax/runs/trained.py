@@ -82,7 +82,8 @@ class TrainedRun:
                 raise InputError(f"Models have no {name!r}. {suggestion(name, every[0])}")
             if value not in (values := list(dict.fromkeys(c[name] for c in every))):
                 raise InputError(
-                    f"No model in {self.folder.shown} has {name}={value}. They have {listing(values)}."
+                    f"No model in {self.folder.shown} has {name}={value}. They have "
+                    f"{listing(values)}."
                 )
         found = [i for i, columns in enumerate(every) if wanted.items() <= columns.items()]
         if len(found) == 1:
@@ -149,6 +150,7 @@ class TrainedRun:
 
     def _unfinished(self, entry: Entry, stage: str) -> InputError:
         return InputError(
-            f"In {self.folder.shown}, the {stage} stage of {entry.experiment.dataset} is unfinished "
+            f"In {self.folder.shown}, the {stage} stage of {entry.experiment.dataset} "
+            "is unfinished "
             "or damaged. Run the training command again, and it will go on."
         )

@@ -10,6 +10,7 @@ from cbm_jax.settings.groups import (
     DEFAULT_DATA,
     METHODS,
     MODES,
+    OPTIMIZERS,
     AuditSettings,
     ClusterSettings,
     DataSettings,
@@ -18,12 +19,14 @@ from cbm_jax.settings.groups import (
     TrainSettings,
 )
 from cbm_jax.settings.presets import PRESET_NAMES
+from data_pipelines.errors import InputError
 
 DEFAULT_OUT = "runs/quick"
 TRAIN = (TrainSettings, DataSettings, ExecutionSettings, ClusterSettings)
 AUDIT = (MeasureSettings, AuditSettings, ClusterSettings)
 _SOURCES = (
-    "random_cards, poker_cards, class_level_cards, blackjack, mixed_blackjack, the path of a table, "
+    "random_cards, poker_cards, class_level_cards, blackjack, mixed_blackjack, the path "
+    "of a table, "
     "or cub:DIR, chexpert:DIR, skincon:DIR, cards:DIR or tfds:DIR"
 )
 
@@ -115,3 +118,64 @@ class ScoreSettings(Settings):
     )
     logits: bool = option(False, "The predicted concepts are logits, not probabilities.")
     out: str = option("runs/score", "The folder for the results and the report.")
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchSettings(Settings):
+    """The search. It trains one mode, joint unless told, and one seed unless told"""
+
+    data: str | None = option(None, f"One of {_SOURCES}.", required=True)
+    out: str = option("runs/search", "The folder for trials.csv and a run for each batch.")
+    trials: int = option(24, "Settings to try.", least=1)
+    trials_per_sweep: int = option(6, "Trials that train together.", least=1)
+    optimizers: tuple[str, ...] = option(("sgd", "adam"), "Those to try.", choices=OPTIMIZERS)
+    learning_rate_range: tuple[float, ...] = option((1e-4, 0.1), "Lowest and highest.", above=0)
+    patience_range: tuple[int, ...] = option((3, 15), "Lowest and highest.", least=0)
+    concept_weight_range: tuple[float, ...] = option((0.1, 30.0), "Lowest and highest.", above=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in vars(self).items():
+            if name.endswith("_range") and (len(value) != 2 or value[0] > value[1]):
+                raise InputError(f"--{name} must be LOW,HIGH, got {value}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class StudySettings(Settings):
+    """The study"""
+
+    study: tuple[str, ...] = option(
+        (), "Its TOML file. It may also follow the flags.", required=True
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class ServeSettings(Settings):
+    """Serving"""
+
+    host: str = option("127.0.0.1", "The address to listen on. The default is this machine alone.")
+    port: int = option(8000, "0 picks a free one.", least=0, most=65535)
+
+
+@dataclasses.dataclass(frozen=True)
+class BlackjackSettings(Settings):
+    """Where"""
+
+    out: str = option("runs/blackjack", "The folder for the models, study.toml and the database.")
+
+
+@dataclasses.dataclass(frozen=True)
+class AnalyseSettings(Settings):
+    """Analysis"""
+
+    out: str | None = option(None, "The default is STUDY_analysis, beside the study's file.")
+    reversal_tolerance: float = option(
+        0.1, "How near the model's value a reversal returns.", least=0, most=1
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class DeleteSettings(Settings):
+    """Who"""
+
+    participant: str | None = option(None, "The code that they were shown.", required=True)

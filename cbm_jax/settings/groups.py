@@ -38,7 +38,8 @@ class DataSettings(Settings):
     backgrounds: str | None = option(None, "A folder of images to put behind generated cards.")
     cooccurrence: tuple[float, ...] = option(
         (0.0,),
-        "How often a Random or Poker hand is one of six fixed triplets. A list makes a set for each.",
+        "How often a Random or Poker hand is one of six fixed triplets. A list makes a "
+        "set for each.",
         least=0,
         most=1,
     )
@@ -212,7 +213,8 @@ class MeasureSettings(Settings):
     measures: tuple[str, ...] = option(MEASURES, "Accuracy is always among them.", choices=MEASURES)
     ois_protocol: tuple[str, ...] = option(
         ("paired",),
-        "'paired' scores perfect concepts 0. 'reference' follows the original code, and has a floor.",
+        "'paired' scores perfect concepts 0. 'reference' follows the original code, and "
+        "has a floor.",
         choices=("paired", "reference"),
     )
 

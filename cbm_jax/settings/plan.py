@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from cbm_jax.settings.groups import TrainSettings
 from cbm_jax.settings.presets import Colour, Preset, find_preset
@@ -98,7 +100,9 @@ def plan_experiment(
     *,
     custom_encoder: bool = False,
     custom_optimizer: bool = False,
+    choices: Sequence[Mapping[str, Any]] = ({},),
 ) -> Experiment:
+    """Each of `choices` replaces some swept settings in a copy of the members. A search uses it."""
     preset = preset_for(settings, data.kind)
     settings = replace(settings, seeds=settings.seeds or tuple(range(preset.seeds)))
     architecture = _architecture(settings, preset, data, predictor_data, custom_encoder)
@@ -107,7 +111,8 @@ def plan_experiment(
         concept_loss, task_loss = name != "standard", name != "encoder"
         recipe = _image_recipe(settings, recipe, custom_optimizer)
         recipe = _sized(recipe, train_size, settings.epochs, preset.least_steps)
-        members = _members(settings, recipe, joint=concept_loss and task_loss)
+        grid = _members(settings, recipe, joint=concept_loss and task_loss)
+        members = tuple(replace(member, **choice) for choice in choices for member in grid)
         return Stage(name, "images", concept_loss, task_loss, bottleneck, recipe, members)
 
     def predictor_stage(name: str, recipe: Recipe, inputs: str, bottleneck: str) -> Stage:

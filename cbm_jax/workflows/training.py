@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -37,6 +37,7 @@ class Training:
         execution: ExecutionSettings,
         encoder: Any = None,
         optimizer: Any = None,
+        choices: Sequence[Mapping[str, Any]] = ({},),
     ) -> None:
         folder.check_is_ours()
         if execution.tensorboard:
@@ -55,6 +56,7 @@ class Training:
                 *(second.description, len(second.splits["train"])),
                 custom_encoder=encoder is not None,
                 custom_optimizer=optimizer is not None,
+                choices=choices,
             )
             curves = folder.path / "tensorboard" / str(index) if execution.tensorboard else None
             self.trainers.append(
@@ -81,7 +83,7 @@ class Training:
         folder.check_resumable(self.config)
 
     def _named(self, new: Loaded) -> Loaded:
-        """Notes a dataset. Two that differ but share a name, as `labels.csv` often is, get numbers."""
+        """Notes a dataset. If another has its name, as with `labels.csv`, it gets a number."""
         for old in self._loaded:
             if (old.record.fingerprint, old.record.source) == (
                 new.record.fingerprint,
@@ -102,7 +104,8 @@ class Training:
     def describe(self) -> str:
         devices = jax.devices()
         lines = [
-            f"Plan: {len(devices)} x {devices[0].device_kind} with {device_memory() / 2**30:.0f} GB, "
+            f"Plan: {len(devices)} x {devices[0].device_kind} with "
+            f"{device_memory() / 2**30:.0f} GB, "
             f"on {jax.process_count()} host{'s' * (jax.process_count() > 1)}"
         ]
         for trainer in self.trainers:
@@ -117,7 +120,8 @@ class Training:
                     f"    {stage.name:19} {count} member{'s' * (count > 1)} "
                     f"({sizing.members_per_chunk} at a time, {layout.rows}x{layout.columns} mesh, "
                     f"{'vmap' if layout.vectorised else 'loop'}{', streamed' * sizing.stream}), "
-                    f"{stage.recipe.epochs} epochs, about {max(0.1, sizing.bytes_per_device / 2**30):.1f} GB a device"
+                    f"{stage.recipe.epochs} epochs, about "
+                    f"{max(0.1, sizing.bytes_per_device / 2**30):.1f} GB a device"
                 )
         return "\n".join(lines)
 

@@ -129,7 +129,7 @@ def _balanced(ill: np.ndarray, healthy: np.ndarray, splits: np.ndarray, seed: in
 
 
 def _shapes(root: Path, split: str) -> dict[str, dict[int, Shape]]:
-    """CheXlocalize's regions by image and concept: its masks if they are there, else its polygons."""
+    """CheXlocalize's regions by image and concept: its masks, or else its polygons."""
     file = nearby(root, f"gt_segmentations_{split}.json") or nearby(
         root, f"gt_annotations_{split}.json"
     )

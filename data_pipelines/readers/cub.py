@@ -46,7 +46,7 @@ def kind(path: Path) -> str:
 
 
 def vote(present: np.ndarray, certainty: np.ndarray) -> np.ndarray:
-    """A class's concepts, from its images' votes. "Absent, not visible" abstains; ties are present."""
+    """A class's concepts, by vote. "Absent, not visible" abstains; ties are present."""
     return (present == 1).sum(0) >= ((present == 0) & (certainty != _NOT_VISIBLE)).sum(0)
 
 
@@ -136,7 +136,8 @@ def _attributes(
     if np.isnan(present).any():
         row, column = np.argwhere(np.isnan(present))[0]
         raise InputError(
-            f"{votes_file} has no line for image {list(row_of)[row]}, attribute {ATTRIBUTES[column] + 1}."
+            f"{votes_file} has no line for image {list(row_of)[row]}, attribute "
+            f"{ATTRIBUTES[column] + 1}."
         )
     return tuple(names[index + 1] for index in ATTRIBUTES), present, certainty
 

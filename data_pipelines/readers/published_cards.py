@@ -1,4 +1,4 @@
-"""Furby's published Playing cards and Blackjack sets. Only their JSON is read, never the pickles."""
+"""Furby's published Playing cards and Blackjack sets. Only their JSON is read."""
 
 from __future__ import annotations
 

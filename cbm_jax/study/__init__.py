@@ -1,0 +1,1 @@
+"""Human studies with a trained model as adviser: the server, its log, and the analysis."""

@@ -1,0 +1,131 @@
+"""A study file, read and checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import tomllib
+import typing
+from pathlib import Path
+from typing import Any
+
+from cbm_jax.settings.groups import METHODS
+from cbm_jax.study import wording
+from data_pipelines.errors import InputError, suggestion
+
+DESIGNS = ("labelling", "blackjack")
+INTERFACES = ("suggestion", "three_concepts", "concepts", "maps")
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    name: str
+    model: str
+    interface: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """`docs/studies.md` describes each field."""
+
+    title: str
+    design: str
+    models: dict
+    groups: list
+    data: str = ""
+    samples: list = dataclasses.field(default_factory=list)
+    games: int = 15
+    prepared_games: int = 100
+    method: str = "guided_grad_cam"
+    seed: int = 0
+    questionnaires: list = dataclasses.field(default_factory=lambda: ["scs"])
+    items: dict = dataclasses.field(default_factory=dict)
+    texts: dict = dataclasses.field(default_factory=dict)
+    class_names: dict = dataclasses.field(default_factory=dict)
+    concept_names: dict = dataclasses.field(default_factory=dict)
+    concept_descriptions: dict = dataclasses.field(default_factory=dict)
+
+    def group(self, name: str) -> Group:
+        return next(Group(**group) for group in self.groups if group["name"] == name)
+
+    def text(self, name: str) -> str:
+        return self.texts.get(name, (wording.TEXTS | wording.TEXTS_BY_DESIGN[self.design])[name])
+
+    def questions(self, name: str) -> list[str]:
+        return self.items.get(name, wording.QUESTIONNAIRES[name])
+
+    def design_fields(self) -> dict[str, Any]:
+        """What must not change once someone has taken part. Wording may."""
+        names = ("design", "models", "groups", "data", "samples", "games", "prepared_games")
+        return {name: getattr(self, name) for name in (*names, "method", "seed", "questionnaires")}
+
+
+def read_study(path: Path) -> Study:
+    try:
+        return _checked(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _require(holds: object, problem: str) -> None:
+    if not holds:
+        raise InputError(problem)
+
+
+def _one_of(what: str, value: object, known: typing.Iterable[str]) -> None:
+    known = list(known)
+    _require(value in known, f"{what} cannot be {value!r}. {suggestion(str(value), known)}")
+
+
+def _checked(fields: dict[str, Any]) -> Study:
+    kinds = typing.get_type_hints(Study)
+    for name, value in fields.items():
+        _one_of("A setting", name, kinds)
+        kind = {dict: "table", list: "list", str: "string", int: "whole number"}[kinds[name]]
+        _require(type(value) is kinds[name], f"{name} must be a {kind}.")
+    for name in ("title", "design", "models", "groups"):
+        _require(fields.get(name), f"{name} is missing.")
+    study = Study(**fields)
+
+    _one_of("design", study.design, DESIGNS)
+    _one_of("method", study.method, METHODS)
+    for name, model in study.models.items():
+        _require(
+            isinstance(model, dict) and isinstance(model.get("run"), str),
+            f"models.{name} needs a run.",
+        )
+    for group in study.groups:
+        complete = isinstance(group, dict) and group.keys() == {"name", "model", "interface"}
+        _require(
+            complete and isinstance(group["name"], str),
+            "Each group needs just a name, a model and an interface.",
+        )
+        _one_of("A group's model", group["model"], study.models)
+        _one_of("A group's interface", group["interface"], INTERFACES)
+    _require(
+        len({group["name"] for group in study.groups}) == len(study.groups),
+        "Two groups share a name.",
+    )
+    if study.design == "labelling":
+        rows = [row for row in study.samples if type(row) is int and row >= 0]
+        _require(
+            0 < len(set(rows)) == len(study.samples),
+            "samples must list different rows of the test split.",
+        )
+    _require(2 <= study.games <= study.prepared_games, "games must be from 2 to prepared_games.")
+    _require(study.seed >= 0, "seed must not be negative.")
+    for name in (*study.questionnaires, *study.items):
+        _one_of("A questionnaire", name, wording.QUESTIONNAIRES)
+        items = study.questions(name)
+        _require(
+            isinstance(items, list) and len(items) == 10, f"items.{name} must list ten statements."
+        )
+    for name in study.texts:
+        _one_of("A text", name, wording.TEXTS | wording.TEXTS_BY_DESIGN[study.design])
+    for name in ("texts", "class_names", "concept_names", "concept_descriptions"):
+        _require(
+            all(isinstance(text, str) for text in getattr(study, name).values()),
+            f"{name} must hold strings.",
+        )
+    return study
