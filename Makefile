@@ -1,0 +1,44 @@
+# Each target sets up its own environment, from nothing but Python 3.11 or newer.
+PYTHON ?= python3
+# EXTRAS=cuda or EXTRAS=tpu installs JAX for that accelerator.
+EXTRAS ?=
+comma := ,
+with = .[$(1)$(if $(EXTRAS),$(comma)$(EXTRAS))]
+
+# Environments are installed without bytecode, which is quicker; Python then keeps what it needs.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test lint parity bench
+
+run: .venv/.run$(EXTRAS)
+	.venv/bin/cbm-jax run $(FLAGS)
+
+test: .venv/.test$(EXTRAS)
+	.venv/bin/pytest -n 2 --dist worksteal $(FLAGS)
+
+lint: .venv/.test$(EXTRAS)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+# PyTorch and the libraries that we compare with live apart from the product.
+parity: .venv-peers/.peers$(EXTRAS)
+	.venv-peers/bin/pytest tests/parity $(FLAGS)
+
+bench: .venv-peers/.peers$(EXTRAS)
+	.venv-peers/bin/python -m experiments.benchmark.run $(FLAGS)
+
+.venv/bin/pip .venv-peers/bin/pip:
+	$(PYTHON) -m venv $(firstword $(subst /, ,$@))
+
+.venv/.run$(EXTRAS): pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable '.$(if $(EXTRAS),[$(EXTRAS)])'
+	touch $@
+
+.venv/.test$(EXTRAS): pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable '$(call with,test)'
+	touch $@
+
+.venv-peers/.peers$(EXTRAS): pyproject.toml | .venv-peers/bin/pip
+	.venv-peers/bin/pip install --quiet --no-compile --editable '$(call with,peers)'
+	touch $@

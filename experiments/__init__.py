@@ -1,0 +1,1 @@
+"""Benchmarks, PyTorch baselines and launch recipes. These are not installed."""

@@ -1,0 +1,1 @@
+"""The same models and training in plain PyTorch: the peer in benchmarks and parity tests."""

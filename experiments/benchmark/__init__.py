@@ -1,0 +1,1 @@
+"""Times cbm_jax beside PyTorch. Run it with `make bench`."""

@@ -1,0 +1,203 @@
+"""Each case in PyTorch, Zennit or Captum, in every way that might be their fastest."""
+
+from __future__ import annotations
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from sklearn.metrics import roc_auc_score
+from torch import nn
+
+from data_pipelines import sources
+from data_pipelines.options import Options
+from experiments.baseline import measures, models, training
+from experiments.benchmark import work
+from experiments.benchmark.work import CONCEPTS, Case, Side
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device() -> tuple[str, int | None]:
+    if DEVICE.type == "cpu":
+        return "cpu", None
+    return torch.cuda.get_device_name(), torch.cuda.max_memory_allocated()
+
+
+def write_inputs(case: Case, folder: Path) -> None:
+    """Puts in place what both sides start from."""
+    if case.kind == "sweep":
+        sources.load("poker_cards", Options())
+    elif case.encoder and not work.weights_file(folder, case).exists():
+        model = models.unsettle(models.encoder(case.encoder, CONCEPTS))
+        safetensors.torch.save_file(model.state_dict(), work.weights_file(folder, case))
+
+
+def _precision(tensor_float: bool) -> None:
+    """On a GPU, both sides train in TensorFloat-32 and explain in full float32."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tensor_float
+    torch.backends.cudnn.benchmark = True
+
+
+def _format(way: str) -> torch.memory_format:
+    last = way.endswith("channels_last") or way == "compiled"
+    return torch.channels_last if last else torch.contiguous_format
+
+
+def _network(case: Case, way: str, folder: Path) -> Any:
+    model: Any = models.encoder(case.encoder, CONCEPTS)
+    model.load_state_dict(safetensors.torch.load_file(work.weights_file(folder, case)))
+    return model.to(DEVICE, memory_format=_format(way)).eval()
+
+
+def _images(case: Case, way: str) -> torch.Tensor:
+    x = torch.from_numpy(work.normalised_images(case)).permute(0, 3, 1, 2)
+    return x.to(DEVICE).contiguous(memory_format=_format(way))
+
+
+def train(case: Case, way: str, folder: Path) -> Side:
+    _precision(False)
+    start = _network(case, way, folder)
+    with torch.no_grad():
+        logits = start(_images(case, way)[:1]).cpu().numpy()
+    _precision(True)
+    images, concepts = (
+        torch.from_numpy(a).to(DEVICE).split(case.batch) for a in work.training_data(case)
+    )
+    members = [copy.deepcopy(start).train() for _ in range(case.seeds)]
+    if way == "vmap":
+        weights, buffers = torch.func.stack_module_state(members)
+        mapped = torch.vmap(
+            lambda w, b, x: torch.func.functional_call(members[0], (w, b), x), (0, 0, None)
+        )
+        forwards: list[Any] = [lambda x: mapped(weights, buffers, x)]
+        groups = [list(weights.values())]
+    else:
+        forwards = [torch.compile(member) if way == "compiled" else member for member in members]
+        groups = [list(member.parameters()) for member in members]
+    optimizers = [torch.optim.SGD(group, work.RATE, fused=True) for group in groups]
+
+    def run() -> None:
+        for forward, optimizer in zip(forwards, optimizers, strict=True):
+            for x, y in zip(images, concepts, strict=True):
+                optimizer.zero_grad()
+                z = forward(training.prepare(x).contiguous(memory_format=_format(way)))
+                (training.concept_loss(z, y.expand_as(z)) * (z.numel() // y.numel())).backward()
+                optimizer.step()
+        groups[-1][0].sum().item()  # Waits for the device.
+
+    def evidence(_: None) -> np.ndarray:
+        if case.encoder != "vgg11_convolutions":
+            return logits
+        kernel = groups[0][0][0] if way == "vmap" else groups[0][0]
+        return (kernel - start.features[0].weight).detach().cpu().numpy()
+
+    return Side(run, evidence)
+
+
+def sweep(case: Case, way: str, folder: Path) -> Side:
+    _precision(True)
+
+    def run() -> list[float]:
+        data, losses = sources.load("poker_cards", Options()), []
+        train, val = (
+            [
+                torch.tensor(array, device=DEVICE)
+                for array in (s.images, s.concepts, s.labels.astype(int))
+            ]
+            for s in (data.splits["train"], data.splits["val"])
+        )
+        for seed in range(work.SWEEP_SEEDS):
+            torch.manual_seed(seed)
+            encoder: Any = models.encoder("compact", CONCEPTS)
+            encoder.to(DEVICE, memory_format=_format(way))
+            pairs = (train[0], train[1]), (val[0], val[1])
+            settings: dict[str, Any] = {
+                "epochs": work.SWEEP_EPOCHS,
+                "shift": 4,
+                "compiled": way == "compiled",
+            }
+            losses.append(
+                training.fit(
+                    encoder, training.concept_loss, *pairs, rate=0.02, decay=0.05, **settings
+                )
+            )
+            predictor = models.predictor(CONCEPTS, len(data.class_names)).to(DEVICE)
+            pairs = (train[1], train[2]), (val[1], val[2])
+            training.fit(predictor, training.task_loss, *pairs, epochs=30, rate=0.01, decay=0.1)
+            torch.save(
+                nn.ModuleList([encoder, predictor]).state_dict(), folder / f"{way}-{seed}.pt"
+            )
+        return losses
+
+    return Side(run, lambda losses: np.mean(losses, keepdims=True))
+
+
+def lrp(case: Case, way: str, folder: Path) -> Side:
+    _precision(False)
+    model, images = _network(case, way, folder).requires_grad_(False), _images(case, way)
+    measures.zennit_composite(model).register(model)
+    targets = torch.eye(CONCEPTS, device=DEVICE)
+
+    def copies(image: torch.Tensor) -> torch.Tensor:
+        x = (
+            image.expand(CONCEPTS, -1, -1, -1)
+            .contiguous(memory_format=_format(way))
+            .requires_grad_()
+        )
+        z = model(x)
+        return torch.autograd.grad(z, x, z.detach() * targets)[0]
+
+    def run() -> np.ndarray:
+        if way == "one_forward":
+            z = model(images.requires_grad_())
+            each = [
+                torch.autograd.grad(z, images, z.detach() * t, retain_graph=True)[0]
+                for t in targets
+            ]
+            maps = torch.stack(each, 1)
+        else:
+            maps = torch.stack([copies(image) for image in images])
+        return maps.permute(0, 1, 3, 4, 2).cpu().numpy()
+
+    return Side(run)
+
+
+def ig(case: Case, way: str, folder: Path) -> Side:
+    from captum.attr import IntegratedGradients
+
+    _precision(False)
+    explain = IntegratedGradients(_network(case, way, folder).requires_grad_(False))
+    x, rows = _images(case, way), 50 if way.startswith("50") else None
+
+    def run() -> np.ndarray:
+        maps = explain.attribute(x, target=3, n_steps=50, internal_batch_size=rows)
+        return maps.permute(0, 2, 3, 1).detach().cpu().numpy()
+
+    return Side(run)
+
+
+def ois(case: Case, way: str, folder: Path) -> Side:
+    from cbm_jax.metrics.helpers import first_weights
+    from cbm_jax.metrics.impurity import draw_trial
+
+    if way == "one_thread":
+        torch.set_num_threads(1)
+    (predicted, true), trial = work.leaky_concepts(), draw_trial(3000, (0, 0, 1), 125)
+
+    def auc(source: np.ndarray, i: int, j: int) -> float:
+        start = first_weights((*trial.seed, i + 1), CONCEPTS)[..., j]
+        scores = measures.helper_scores(
+            source[:, i], true[:, j], start, trial.batches, trial.held_out
+        )
+        return roc_auc_score(true[trial.held_out, j], scores)
+
+    return Side(
+        lambda: [
+            [auc(source, *pair) for pair in work.SAMPLED_PAIRS] for source in (predicted, true)
+        ],
+        scale=CONCEPTS**2 / len(work.SAMPLED_PAIRS),
+    )

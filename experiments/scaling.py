@@ -1,0 +1,90 @@
+"""How time and memory grow with members, images and samples. Each size gets a fresh process.
+
+python -m experiments.scaling members|streaming|ois
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import re
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import cbm_jax
+from cbm_jax.training.feed import Feed, Samples
+from cbm_jax.training.layout import Layout
+
+
+def _megabytes(field: str) -> int:
+    found = re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    assert found is not None
+    return int(found[1]) // 1024
+
+
+def _train(data: Any, **settings: Any) -> tuple[float, float]:
+    """Seconds spent training, and seconds spent tracing and compiling."""
+    compiling = []
+
+    def note(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
+            compiling.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as out:
+        cbm_jax.train(data, out=out, modes="joint", epochs=1, **settings)
+    return time.perf_counter() - began - sum(compiling), sum(compiling)
+
+
+def members(count: int) -> str:
+    cbm_jax.load_dataset("poker_cards", num_samples=3000)
+    training, compiling = _train("poker_cards", num_samples=3000, seeds=range(count))
+    return f"{training / count:.2f} s a member, {compiling:.1f} s compiling"
+
+
+def streaming(count: int) -> str:
+    """Resident memory leaves out mapped files, which are the page cache."""
+    peak = 0
+
+    def watch() -> None:
+        nonlocal peak
+        while True:
+            peak = max(peak, _megabytes("RssAnon"))
+            time.sleep(0.05)
+
+    threading.Thread(target=watch, daemon=True).start()
+    train = cbm_jax.load_dataset("poker_cards", num_samples=count).splits["train"]
+    samples, steps = Samples(train.images, train.concepts, train.labels), len(train) // 32
+    training, _ = _train("poker_cards", num_samples=count, seeds=0, stream="always")
+    began = time.perf_counter()
+    for block in Feed(samples, [0], 32, 64, Layout.over(jax.devices()), True).blocks(0, steps):
+        block.streamed.block_until_ready()
+    supply = len(train) / (time.perf_counter() - began)
+    return f"{peak} MB resident; input {supply:.0f} images/s, training {len(train) / training:.0f}"
+
+
+def ois(count: int) -> str:
+    rng = np.random.default_rng(0)
+    true = rng.random((count, 112)) < 0.2
+    began = time.perf_counter()
+    cbm_jax.metrics.oracle_impurity(0.6 * true + 0.4 * rng.random(true.shape), true)
+    return f"112 concepts in {time.perf_counter() - began:.1f} s and {_megabytes('VmHWM')} MB"
+
+
+if __name__ == "__main__":
+    function, sizes = {
+        "members": (members, (3, 30)),
+        "streaming": (streaming, (10_000, 100_000)),
+        "ois": (ois, (600, 6000, 60_000)),
+    }[sys.argv[1]]
+    for size in map(int, sys.argv[2:] or sizes):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print(f"{size}: {pool.submit(function, size).result()}", flush=True)
