@@ -1,0 +1,21 @@
+"""Settings for every test, docstring examples included."""
+
+import os
+import shutil
+import tempfile
+
+os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+# The networks here are tiny, so compiling is most of the time. `make parity` runs optimised code.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_configure(config):
+    """Gives the workers, and the processes that they start, one scratch cache."""
+    if not hasattr(config, "workerinput"):
+        scratch = tempfile.mkdtemp(prefix="cbm-jax-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
+        os.environ["CBM_JAX_CACHE"] = scratch
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/xla"
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"

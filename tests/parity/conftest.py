@@ -1,0 +1,59 @@
+"""These tests need PyTorch, and run under `make parity`."""
+
+import functools
+import warnings
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+import cbm_jax
+from experiments.baseline import models
+
+jax.config.update("jax_disable_most_optimizations", False)
+_MEASURED = {}
+
+
+@pytest.fixture(autouse=True)
+def _allow_the_peers_warnings():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="torch|captum|zennit|timm|huggingface_hub")
+        yield
+
+
+@pytest.fixture(scope="session")
+def twins(tmp_path_factory):
+    """A torchvision network with unsettled weights, and our function with the same."""
+
+    @functools.lru_cache(maxsize=1)
+    def make(name):
+        torch.manual_seed(0)
+        model, file = (
+            models.unsettle(models.encoder(name, 10)),
+            tmp_path_factory.getbasetemp() / "weights.pt",
+        )
+        torch.save(model.state_dict(), file)
+        return model, cbm_jax.import_encoder(name, file)
+
+    return make
+
+
+@pytest.fixture
+def agree(request):
+    """Checks the largest difference, as a share of the peer's largest value, and notes it."""
+
+    def check(ours, theirs, tolerance):
+        theirs = theirs.detach().numpy() if torch.is_tensor(theirs) else theirs
+        assert np.shape(ours) == theirs.shape
+        difference = np.abs(ours - theirs).max() / np.abs(theirs).max()
+        _MEASURED[request.node.name] = max(difference, _MEASURED.get(request.node.name, 0))
+        assert difference <= tolerance
+
+    return check
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("largest differences from the peers")
+    for name, difference in _MEASURED.items():
+        terminalreporter.line(f"{difference:9.1e}  {name}")

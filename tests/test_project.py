@@ -1,0 +1,119 @@
+"""The layers, the public names, and the built wheel."""
+
+import ast
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import cbm_jax
+from tests.support import ROOT, finish, start
+
+LAYERS = [
+    "cli",
+    "workflows",
+    "study",
+    "reporting",
+    "runs",
+    "training",
+    "auditing",
+    "models",
+    "attribution",
+    "metrics",
+    "ops",
+    "settings",
+]
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_each_layer_imports_only_from_below():
+    files = list(ROOT.glob("cbm_jax/*/**/*.py"))
+    assert len(files) > 50
+    for path in files:
+        below = {*LAYERS[LAYERS.index(path.relative_to(ROOT).parts[1]) :], "_version"}
+        used = {name.split(".")[1] for name in imported(path) if name.startswith("cbm_jax.")}
+        assert used <= below, path
+
+
+@pytest.mark.parametrize(
+    ("pattern", "banned"),
+    [
+        ("data_pipelines/**/*.py", {"cbm_jax", "jax", "flax"}),
+        ("cbm_jax/settings/*.py", {"jax", "flax", "optax"}),
+        ("cbm_jax/**/*.py", {"torch", "tensorflow", "pickle", "experiments"}),
+        ("cbm_jax/attribution/*.py", {"flax"}),
+    ],
+)
+def test_forbidden_imports(pattern, banned):
+    for path in ROOT.glob(pattern):
+        assert not banned & {name.split(".")[0] for name in imported(path)}, path
+
+
+def test_public_names_resolve():
+    for module in (cbm_jax, cbm_jax.attribution, cbm_jax.metrics, cbm_jax.ops):
+        assert all(getattr(module, name) for name in module.__all__)
+    with pytest.raises(AttributeError):
+        cbm_jax.nothing  # noqa: B018
+
+
+def test_help_and_mistakes_load_no_heavy_library():
+    script = (
+        "import sys; from cbm_jax.cli.main import main;"
+        "assert (main(['run', '--help']), main(['run', '--sedes=1'])) == (0, 2);"
+        "assert not {'jax', 'matplotlib', 'scipy'} & set(sys.modules)"
+    )
+    finish(start("-c", script))
+
+
+def test_importing_changes_no_global_setting():
+    script = (
+        "import jax, matplotlib; before = dict(jax.config.values), "
+        "dict(matplotlib.rcParams.copy());"
+        "import cbm_jax; [getattr(cbm_jax, name) for name in cbm_jax.__all__];"
+        "assert all(jax.config.values[k] == v for k, v in before[0].items());"
+        "assert dict(matplotlib.rcParams.copy()) == before[1];"
+        "assert not jax._src.xla_bridge.backends_are_initialized()"
+    )
+    finish(start("-c", script))
+
+
+def test_the_wheel_runs_outside_the_checkout(tmp_path):
+    pytest.importorskip("hatchling")
+    build = [
+        sys.executable,
+        "-m",
+        "hatchling",
+        "build",
+        "--target=wheel",
+        f"--directory={tmp_path}",
+    ]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {name.split("/")[0] for name in wheel.namelist() if "dist-info" not in name} == {
+            "cbm_jax",
+            "data_pipelines",
+        }
+        wheel.extractall(tmp_path / "site")
+    script = (
+        "import sys; sys.path.insert(0, 'site'); import cbm_jax, data_pipelines;"
+        f"assert not any({str(ROOT)!r} in m.__file__ for m in (cbm_jax, data_pipelines));"
+        "from cbm_jax.cli.main import main; sys.exit(main(sys.argv[1:]))"
+    )
+    small = (
+        "--data=class_level_cards --num_samples=40 --image_size=16 --epochs=1 --seeds=0 "
+        "--modes=joint"
+    )
+    output, _ = finish(
+        start("-c", script, "run", *small.split(), "--measures=accuracy", cwd=tmp_path)
+    )
+    assert output.endswith("Report: runs/quick/report.html\n")
+    assert (tmp_path / "runs/quick/report.html").stat().st_size > 10_000

@@ -1,0 +1,165 @@
+"""Several devices and several hosts give the results of one. Each case runs in fresh processes."""
+
+import json
+import re
+import socket
+
+import jax
+import numpy as np
+import pytest
+
+from cbm_jax.runs.folder import RunFolder
+from cbm_jax.settings.groups import DataSettings, ExecutionSettings, TrainSettings
+from cbm_jax.training import programs
+from cbm_jax.training.feed import Feed, Samples
+from cbm_jax.training.member import Knobs
+from cbm_jax.workflows.training import Training
+from tests.conftest import once
+from tests.support import SGD, assert_close, finish, flags, lamps, read_csv, start, weights
+
+SETTINGS = SGD | {
+    "modes": "sequential",
+    "seeds": "0-4",
+    "image_size": 16,
+    "predictor_epochs": 1,
+    "predictor_learning_rate": 1e-4,
+}
+
+
+def command(table, out, name="train", **more):
+    return "-m", "cbm_jax", name, *flags(data=table, out=out, **SETTINGS | more)
+
+
+@pytest.fixture(scope="module")
+def one_device(lamp_table):
+    return once(
+        "one_device",
+        lambda out: finish(start(*command(lamp_table, out, "run", measures="accuracy"))),
+    )
+
+
+def assert_same_models(out, expected):
+    for seed in range(5):
+        assert_close(weights(out, seed=seed), weights(expected, seed=seed), 1e-4)
+
+
+def assert_same_results(out, expected):
+    for row, other in zip(
+        read_csv(out / "results.csv"), read_csv(expected / "results.csv"), strict=True
+    ):
+        assert float(row.pop("value")) == pytest.approx(float(other.pop("value")), abs=0.01)
+        assert row == other
+
+
+@pytest.mark.parametrize("columns", [1, 2, 4])
+def test_five_members_on_four_devices(one_device, lamp_table, tmp_path, columns):
+    step = {"name": "run", "measures": "accuracy"} if columns == 1 else {}
+    _, log = finish(
+        start(*command(lamp_table, tmp_path, devices_per_member=columns, **step), devices=4)
+    )
+    assert f"{4 // columns}x{columns} mesh" in log
+    assert_same_models(tmp_path, one_device)
+    if step:
+        assert_same_results(tmp_path, one_device)
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_two_processes(one_device, lamp_table, tmp_path, columns):
+    pytest.importorskip("grain")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        cluster = {"coordinator": f"127.0.0.1:{free.getsockname()[1]}", "num_processes": 2}
+    settings = cluster | {
+        "measures": "accuracy",
+        "devices_per_member": columns,
+        "checkpoint_seconds": 0,
+    }
+    hosts = [start(*command(lamp_table, tmp_path, "run", process_id=i, **settings)) for i in (0, 1)]
+    try:
+        (first, log), (second, _) = map(finish, hosts)
+    finally:
+        for host in hosts:
+            host.kill()
+    assert "on 2 hosts" in log
+    assert ("Report:" in first, "Report:" in second) == (True, False)
+    assert_same_models(tmp_path, one_device)
+    assert_same_results(tmp_path, one_device)
+
+
+# Sends itself the signal from inside training, just after the first epoch.
+INTERRUPTED = """
+import os, sys
+from cbm_jax.cli.main import main
+from cbm_jax.training.history import History
+end_epoch = History.end_epoch
+def interrupted(*arguments):
+    os.kill(os.getpid(), int(sys.argv[1]))
+    return end_epoch(*arguments)
+History.end_epoch = interrupted
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize(("signal", "saved_on", "resumed_on"), [(15, 4, 1), (2, 4, 2)])
+def test_a_signal_saves_and_other_devices_resume(
+    one_device, lamp_table, tmp_path, signal, saved_on, resumed_on
+):
+    arguments = command(lamp_table, tmp_path)
+    _, log = finish(
+        start("-c", INTERRUPTED, signal, *arguments[2:], devices=saved_on), status=128 + signal
+    )
+    assert "Stopped and saved" in log
+    assert "Traceback" not in log
+    [saved] = tmp_path.glob("checkpoints/0/*/*/step_*/checkpoint.json")
+    assert json.loads(saved.read_text())["finished"] is False
+    finish(start(*arguments, devices=resumed_on))
+    assert saved.exists()
+    assert_same_models(tmp_path, one_device)
+
+
+def step_and_arguments(columns=1, encoder="compact"):
+    settings = TrainSettings(modes="joint", seeds="0-3", encoder=encoder, batch_size=8)
+    groups = (
+        DataSettings(image_size=32),
+        settings,
+        ExecutionSettings(devices_per_member=columns, member_map="loop"),
+    )
+    [trainer] = Training(lamps(40), RunFolder("unused"), *groups).trainers
+    [(stage, learner)], train = trainer.learners.items(), trainer.data.splits["train"]
+    layout, ones = trainer.sizings[stage].layout, np.ones(4, "f")
+    knobs, loss_sum, active = layout.put(
+        (Knobs(ones.astype("uint32"), *[ones] * 4), ones, ones.astype("i"))
+    )
+    state, _ = jax.eval_shape(lambda: programs.start(learner, layout, knobs, train.images[:1], {}))
+    state = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=active.sharding), state
+    )
+    feed = Feed(Samples(train.images, train.concepts, train.labels), range(4), 8, 2, layout, False)
+    step = jax.jit(lambda *arguments: programs.train(learner, layout, *arguments))
+    return step, (state, loss_sum, knobs, active, next(feed.blocks(0, 2)), feed.shared, ones)
+
+
+def test_only_a_shared_batch_needs_communication():
+    script = (
+        "from tests.training.test_devices import step_and_arguments\n"
+        "for columns in (1, 2):\n"
+        "    step, arguments = step_and_arguments(columns)\n"
+        "    print(step.lower(*arguments).compile().as_text(), '\\0')"
+    )
+    members_only, shared, _ = finish(start("-c", script, devices=4))[0].split("\0")
+    collectives = (
+        r"\b(all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter|"
+        r"collective-broadcast)"
+    )
+    assert "num_partitions=4" in members_only
+    assert not re.search(collectives, members_only)
+    assert re.search(collectives, shared)
+
+
+@pytest.mark.parametrize("encoder", ["compact", "vgg11_bn"])
+def test_the_step_lowers_for_accelerators_with_their_own_convolution(encoder):
+    step, arguments = step_and_arguments(encoder=encoder)
+    layers = {"compact": 3, "vgg11_bn": 7}[encoder]  # VGG's last two share one lowered function.
+    for platform in ("tpu", "cuda", "cpu"):
+        module = jax.export.export(step, platforms=[platform])(*arguments).mlir_module()
+        count = module.count("stablehlo.convolution")
+        assert count == 0 if platform == "cpu" else count >= 3 * layers - 1

@@ -1,0 +1,137 @@
+"""Losses, the schedule and batch norm, on cases with known answers."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from cbm_jax.models.layers import BatchNorm
+from cbm_jax.models.network import Logits, squeeze
+from cbm_jax.ops import max_pool
+from cbm_jax.settings.plan import Stage
+from cbm_jax.settings.recipes import Recipe
+from cbm_jax.training.history import History
+from cbm_jax.training.losses import (
+    balance_ratios,
+    concept_losses,
+    stage_loss,
+    warn_of_constant_concepts,
+)
+from data_pipelines.batches import batch_indices
+from tests.support import assert_close
+
+
+@pytest.mark.parametrize(
+    ("balance", "expected"), [("term", 6.238), ("positive", 3.466), ("none", 0.693)]
+)
+def test_what_the_ratio_weights(balance, expected):
+    loss = concept_losses(jnp.zeros((2, 1)), jnp.array([[1.0], [0.0]]), jnp.array([9.0]), balance)
+    assert loss.item() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("scale", "expected"),
+    [("batch", 1 + 0.5 * 9 / 4), ("concepts", 1 + 0.5 * 9 / 3), ("koh", (1 + 0.5 * 9) / 2.5)],
+)
+def test_loss_scales(scale, expected):
+    recipe = Recipe("sgd", 1, 1, batch_size=4, concept_scale=scale, concept_balance="term")
+    logits, stage = (
+        Logits(jnp.zeros((4, 3)), jnp.zeros((4, 2))),
+        Stage("joint", "images", True, True, "sigmoid", recipe, ()),
+    )
+    loss = stage_loss(
+        stage, logits, jnp.ones((4, 3)), jnp.zeros(4, int), jnp.array([2.0, 3.0, 4.0]), 0.5
+    )
+    assert loss.item() == pytest.approx(expected * np.log(2))
+
+
+def test_an_unknown_label_gives_no_gradient():
+    truth = jnp.array([[1, 0, np.nan, 0]])
+    gradient = jax.grad(lambda z: concept_losses(z, truth, jnp.ones(4), "term").sum())(
+        jnp.zeros((1, 4))
+    )
+    assert gradient.tolist() == [[-0.5, 0.5, 0, 0.5]]
+
+
+def test_constant_concepts_weigh_one_and_are_named(caplog):
+    concepts = np.array([[0, 1, 1], [0, 1, 0], [0, 1, 0]], "f")
+    assert balance_ratios(concepts).tolist() == [1, 1, 2]
+    warn_of_constant_concepts(concepts, ["wing", "beak", "tail"], "birds")
+    never, always = caplog.messages
+    assert (
+        "never" in never,
+        never.endswith("wing."),
+        "always" in always,
+        always.endswith("beak."),
+    ) == (True,) * 4
+
+
+def test_plateau_is_pytorchs_and_each_member_has_its_own():
+    history, rates, active = History.empty(2, 9), [], []
+    for epoch in range(9):
+        loss = np.array([1.0, 1 / (epoch + 1)])
+        history.end_epoch(epoch, {"train_loss": loss, "val_loss": loss}, loss, np.array([2, 2]))
+        rates.append(history.rate_factor.copy())
+        active.append(history.active[0])
+    np.testing.assert_allclose(np.array(rates)[:7, 0], [1, 1, 1, 0.1, 0.1, 0.1, 0.01])
+    assert rates[-1][1] == 1
+    assert active == [True] * 7 + [False] * 2
+    assert history.best_epoch.tolist() == [0, 8]
+
+
+def running_statistics(x):
+    variables = BatchNorm().init(jax.random.key(0), x, False)
+    return BatchNorm().apply(variables, x, True, mutable="batch_stats")[1]["batch_stats"]
+
+
+def test_batch_norm_keeps_pytorchs_statistics():
+    statistics = running_statistics(jnp.arange(1.0, 5.0)[:, None])
+    assert (statistics["mean"].item(), statistics["var"].item()) == pytest.approx(
+        (0.25, 1.0667), abs=1e-4
+    )
+
+
+def test_members_keep_their_own_statistics():
+    means = jax.vmap(running_statistics)(jnp.array([[0.0, 2.0], [10.0, 12.0]])[..., None])["mean"]
+    np.testing.assert_allclose(means.ravel(), [0.1, 1.1], rtol=1e-6)
+
+
+def test_pooling_before_normalising_changes_nothing():
+    x, pool = (
+        np.random.default_rng(0).normal(size=(3, 6, 6, 4)).astype("f"),
+        functools.partial(max_pool, window=2),
+    )
+    variables = BatchNorm().init(jax.random.key(0), x, False)
+
+    def loss(x, scale, early):
+        own = {**variables, "params": {"scale": scale, "bias": jnp.ones(4)}}
+        y, _ = BatchNorm().apply(own, x, True, pool if early else None, mutable="batch_stats")
+        return jnp.sin(y if early else pool(y)).sum()
+
+    gradients = jax.jit(jax.grad(loss, (0, 1)), static_argnums=2)
+    scale = jnp.array([1.5, -2, 0.3, -0.1])
+    for actual, expected in zip(gradients(x, scale, True), gradients(x, scale, False), strict=True):
+        assert_close(actual, expected, 1e-5)
+
+
+def test_the_hard_bottleneck_is_straight_through():
+    logits = jnp.array([-1.0, 0.0, 2.0])
+    assert squeeze(logits, "hard").tolist() == [0, 1, 1]
+    hard, soft = (
+        jax.grad(lambda z, kind=kind: squeeze(z, kind).sum())(logits)
+        for kind in ("hard", "sigmoid")
+    )
+    np.testing.assert_array_equal(hard, soft)
+
+
+def test_each_seed_and_epoch_has_its_own_order():
+    def epoch(seed, number):
+        return tuple(
+            np.concatenate([batch_indices(seed, 3 * number + step, 12, 4) for step in range(3)])
+        )
+
+    orders = [epoch(seed, number) for seed in range(3) for number in range(3)]
+    assert len(set(orders)) == 9
+    assert all(sorted(order) == list(range(12)) for order in orders)

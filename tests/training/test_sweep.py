@@ -1,0 +1,163 @@
+"""A member's result depends on its own seed and settings, and on nothing else."""
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+import pytest
+
+import cbm_jax
+from cbm_jax.training.feed import Feed, Samples
+from cbm_jax.training.layout import Layout
+from tests.conftest import once
+from tests.support import SGD, assert_close, history, lamps, read_csv, weights
+
+JOINT = SGD | {"modes": "joint", "concept_weight": 2}
+
+
+@pytest.fixture(scope="module")
+def together():
+    return once("together", lambda out: cbm_jax.train(lamps(), out=out, seeds=[0, 1, 2], **JOINT))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"seeds": [2]},
+        {"seeds": [7, 2, 5], "learning_rate": [0.05, 0.3], "members_per_chunk": 3},
+        {"seeds": [2, 0], "member_map": "vmap", "remat": True},
+    ],
+    ids=["alone", "grid in chunks", "vmap and remat"],
+)
+def test_a_seed_trains_the_same_in_any_company(together, tmp_path, settings):
+    cbm_jax.train(lamps(), out=tmp_path, **JOINT | settings)
+    assert_close(weights(tmp_path, seed=2, learning_rate=0.05), weights(together, seed=2), 1e-4)
+    assert np.abs(weights(together, seed=2) - weights(together, seed=1)).max() > 0.1
+
+
+def test_streaming_trains_the_same(together, tmp_path):
+    pytest.importorskip("grain")
+    cbm_jax.train(lamps(), out=tmp_path, seeds=[2], stream="always", **JOINT)
+    assert_close(weights(tmp_path), weights(together, seed=2), 1e-4)
+
+
+@pytest.mark.parametrize("workers", [0, 1, 2])
+def test_workers_do_not_change_the_batches(workers):
+    pytest.importorskip("grain")
+    records = np.arange(12, dtype="f")[:, None]
+    samples, layout = Samples(records, records, np.arange(12)), Layout.over(jax.devices()[:1])
+    streamed = [
+        b.streamed[0, 0, :, 0].tolist()
+        for b in Feed(samples, [5], 4, 1, layout, True, workers).blocks(0, 3)
+    ]
+    assert streamed == [
+        b.rows[0, 0].tolist() for b in Feed(samples, [5], 4, 1, layout, False).blocks(0, 3)
+    ]
+    assert sorted(np.ravel(streamed)) == list(range(12))
+
+
+def test_a_diverged_member_is_reported_and_harms_no_other(together, tmp_path, caplog):
+    grid = {"seeds": [2], "learning_rate": [1e30, 0.05], "measures": "accuracy"}
+    cbm_jax.run(lamps(), out=tmp_path, **JOINT | grid)
+    assert "member 0 (seed 2, rate 1e+30) diverged" in caplog.text
+    assert_close(weights(tmp_path, member=1), weights(together, seed=2), 1e-4)
+    rows = [row for row in read_csv(tmp_path / "results.csv") if row["metric"] == "task_accuracy"]
+    assert {(r["learning_rate"], r["value"] == "nan", r["n_undefined"]) for r in rows} == {
+        ("1e+30", True, "1"),
+        ("0.05", False, "0"),
+    }
+    assert "diverged and was stopped" in (tmp_path / "report.html").read_text()
+    with pytest.raises(cbm_jax.InputError, match="diverged"):
+        cbm_jax.load_model(tmp_path, member=0)
+
+
+class Linear(nn.Module):
+    outputs: int = 4
+
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(self.outputs)(
+            nn.Dropout(0.3, deterministic=not train)(x.reshape(len(x), -1))
+        )
+
+
+def test_each_member_stops_by_itself_and_keeps_its_best_epoch(tmp_path):
+    data = lamps()
+    data.splits["val"].concepts[:] = 1 - data.splits["val"].concepts  # So training only does harm.
+    settings = SGD | {
+        "schedule": "plateau",
+        "patience": [0, 1],
+        "epochs": 8,
+        "learning_rate": 0.002,
+    }
+    cbm_jax.train(
+        data,
+        out=tmp_path,
+        encoder=Linear(),
+        seeds=0,
+        modes="independent",
+        predictor_epochs=1,
+        **settings,
+    )
+    for patience, epochs in ((0, 2), (1, 5)):
+        curve = history(tmp_path, "encoder", patience=patience).curves["val_loss"]
+        assert np.isfinite(curve).sum() == epochs
+        model, val = (
+            cbm_jax.load_model(tmp_path, encoder=Linear(), patience=patience),
+            data.splits["val"],
+        )
+        loss = optax.sigmoid_binary_cross_entropy(
+            model.concept_logits(model.preprocess(val.images)), val.concepts
+        )
+        assert loss.mean() == pytest.approx(curve[0], rel=1e-4)
+        assert curve[epochs - 1] > curve[0] * 1.01
+
+
+def test_own_encoder_and_optimizer(tmp_path):
+    own = {
+        "encoder": Linear(),
+        "optimizer": optax.lion(1e-3),
+        "seeds": 0,
+        "epochs": 10,
+        "modes": "joint",
+    }
+    cbm_jax.train(lamps(), out=tmp_path, **own)
+    rows = cbm_jax.audit(tmp_path, encoder=Linear(), measures="accuracy")
+    assert all(row["value"] > 0.95 for row in rows if row["metric"] == "concept_accuracy")
+    with pytest.raises(cbm_jax.InputError, match="module of your own"):
+        cbm_jax.load_model(tmp_path)
+    with pytest.raises(cbm_jax.InputError, match=r"each of 4 concepts.*\(2, 3\)"):
+        cbm_jax.train(lamps(), out=tmp_path / "other", encoder=Linear(3))
+
+
+def test_seeds_draw_different_dropout_masks():
+    from cbm_jax.models.network import Network
+    from cbm_jax.settings.plan import Stage
+    from cbm_jax.settings.recipes import Recipe
+    from cbm_jax.training.member import Batch, Knobs, Learner
+
+    stage = Stage("encoder", "images", True, False, "logit", Recipe("sgd", 1, 1), ())
+    learner, x = Learner(Network(Linear(), None), stage, None, 1), np.ones((1, 64), "f")
+    state = learner.start(Knobs(0, 1.0, 0.0, 1.0, 1.0), x, {})
+
+    @jax.jit
+    def untouched(seed, step):
+        after, _ = learner.step(
+            state, Batch(x, np.ones((1, 4), "f"), None), Knobs(seed, 1.0, 0.0, 1.0, 1.0), step, None
+        )
+        return jax.tree.leaves(after)[1][:, 0] == jax.tree.leaves(state)[1][:, 0]
+
+    masks = [tuple(untouched(*pair).tolist()) for pair in ((0, 0), (0, 0), (1, 0), (0, 1))]
+    assert masks[0] == masks[1]
+    assert len(set(masks)) == 3
+
+
+def test_bfloat16_keeps_float32_weights_and_learns_alike(together, tmp_path):
+    cbm_jax.train(lamps(), out=tmp_path, seeds=[2], precision="bfloat16", **JOINT)
+    model = cbm_jax.load_model(tmp_path)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(model.variables)} == {"float32"}
+    assert "bf16" in str(jax.make_jaxpr(model.concept_logits)(np.zeros((1, 16, 16, 3), "f")))
+    losses = (
+        history(out, "joint_sigmoid", seed=2).curves["train_loss"] for out in (tmp_path, together)
+    )
+    assert_close(*losses, 0.02)
