@@ -84,7 +84,7 @@ class RunLengths:
         runs, (width, height) = self.runs(), self.frame
         if sum(runs) != width * height or min(runs) < 0 or width * height > MAX_PIXELS:
             raise InputError(f"a run-length mask does not fill its {width}x{height} frame")
-        pixels = np.repeat(np.resize(np.uint8([0, 255]), len(runs)), runs)
+        pixels = np.repeat(np.resize(np.array([0, 255], np.uint8), len(runs)), runs)
         return Image.fromarray(pixels.reshape(width, height).T).resize(
             size, Image.Resampling.BILINEAR
         )

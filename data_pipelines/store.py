@@ -78,7 +78,7 @@ def open_dataset(folder: Path) -> Dataset:
 def _cache_key(source: Source) -> str:
     digest = hashlib.sha256(repr((FORMAT, source.description)).encode())
     for example in source.examples:
-        digest.update(repr(example._replace(concepts=example.concepts.tobytes())).encode())
+        digest.update(repr((example.recipe, example.concepts.tobytes(), *example[2:])).encode())
     for path in dict.fromkeys(f for example in source.examples for f in example.recipe.files):
         with contextlib.suppress(OSError, ValueError):
             status = path.stat()

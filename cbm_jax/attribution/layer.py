@@ -94,11 +94,13 @@ def conv_form(operation: Operation, x: Any, weight: Any) -> Form:
         lambda x, weight: lax.conv_general_dilated(
             x,
             weight,
-            *(
-                params[name]
-                for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")
-            ),
-            *(numbers, groups, params["batch_group_count"]),
+            params["window_strides"],
+            params["padding"],
+            params["lhs_dilation"],
+            params["rhs_dilation"],
+            numbers,
+            groups,
+            params["batch_group_count"],
         ),
         output_axes={numbers.out_spec[1]: numbers.rhs_spec[0]},
         input_axes={numbers.lhs_spec[1]: numbers.rhs_spec[1]} if foldable else {},

@@ -98,10 +98,14 @@ def lrp(fn: Function, rules: Rules = "thesis", *, return_info: bool = False) -> 
             if step.kind:
                 lines.append((step, total(above), total(below), total(map(jnp.abs, below))))
 
-        columns = (jnp.array([line[i] for line in lines]).reshape(-1, len(x)).T for i in (1, 2, 3))
+        came, left, absolute = (
+            jnp.array([line[i] for line in lines]).reshape(-1, len(x)).T for i in (1, 2, 3)
+        )
         account = Account(
             start.sum(1),
-            *columns,
+            came,
+            left,
+            absolute,
             paths=tuple(line[0].path for line in lines),
             kinds=tuple(line[0].kind for line in lines),
         )

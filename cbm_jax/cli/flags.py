@@ -35,7 +35,7 @@ def parse(groups: Groups, arguments: Sequence[str], trailing: str | None) -> dic
     except (flags.Error, UnicodeError) as error:
         raise InputError(str(error).removeprefix("ERROR:: ")) from None
 
-    given = {name: values[name].value for name in values if values[name].present}
+    given: dict[str, Any] = {name: values[name].value for name in values if values[name].present}
     given |= {name: ",".join(given[name]) for name in _REPEATABLE if name in given}
     if words and trailing is None:
         raise InputError(

@@ -133,7 +133,8 @@ def import_model(
         architecture = Architecture(
             *(encoder, "global", first if second else 0, concepts, second or first),
             (image_size, image_size),
-            *(tuple(np.broadcast_to(values, 3).tolist()) for values in (mean, std)),
+            tuple(np.broadcast_to(mean, 3).tolist()),
+            tuple(np.broadcast_to(std, 3).tolist()),
         )
 
     network = Network(make_encoder(architecture), make_predictor(architecture), bottleneck)

@@ -98,7 +98,7 @@ def normalise(pixels: jax.Array, architecture: Architecture) -> jax.Array:
     mean, deviation = architecture.mean, architecture.deviation
     if len(set(mean)) == len(set(deviation)) == 1:
         return (pixels - mean[0]) / deviation[0]
-    return (pixels - np.float32([[[mean]]])) / np.float32([[[deviation]]])
+    return (pixels - np.array(mean, "f", ndmin=4)) / np.array(deviation, "f", ndmin=4)
 
 
 def part(variables: Variables, name: str) -> Variables:

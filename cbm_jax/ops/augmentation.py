@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from cbm_jax.ops.geometry import materialize
 from cbm_jax.settings.recipes import Augmentation
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -31,10 +32,14 @@ def _move(image: jax.Array, how: Augmentation, draws: jax.Array) -> jax.Array:
     if how.rotation or how.zoom or how.least_crop < 1:
         return _warp(image, how, draws[2:]) / 255
     if how.shift:  # By whole pixels, which neither blurs nor needs interpolation.
-        rows, columns = most = np.rint(how.shift * np.array(image.shape[:2])).astype(int)
-        top, left = jnp.floor((draws[2:4] + 1) * (most + 0.5)).astype(int)
-        padded = jnp.pad(image, ((rows, rows), (columns, columns), (0, 0)), mode="edge")
-        image = lax.dynamic_slice(padded, (top, left, 0), image.shape)
+        size = np.array(image.shape[:2])
+        most = np.rint(how.shift * size)
+        offsets = (jnp.floor((draws[2:4] + 1) * (most + 0.5)) - most).astype(int)
+        rows, columns = ((jnp.arange(n) + offsets[i]).clip(0, n - 1) for i, n in enumerate(size))
+        places = rows[:, None] * size[1] + columns[None]
+        pixels = image.reshape(-1, 3).at[places]
+        image = pixels.get(mode="promise_in_bounds", wrap_negative_indices=False)
+        image = lax.platform_dependent(image, cpu=materialize, default=lambda image: image)
     return image / jnp.float32(255)
 
 
@@ -93,5 +98,5 @@ def turn_hue(image: jax.Array, turns: jax.Array | float) -> jax.Array:
         [green - blue, blue - red + 2 * chroma],
         red - green + 4 * chroma,
     ) / jnp.where(chroma > 0, chroma, 1)
-    place = (jnp.broadcast_to(np.float32([5, 3, 1]), image.shape) + sixths + 6 * turns) % 6
+    place = (jnp.broadcast_to(np.array([5, 3, 1], "f"), image.shape) + sixths + 6 * turns) % 6
     return top - chroma * jnp.clip(jnp.minimum(place, 4 - place), 0, 1)

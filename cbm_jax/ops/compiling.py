@@ -19,4 +19,5 @@ def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
     lowered = jax.jit(function).lower(*arguments)
     small = sum(leaf.size for leaf in jax.tree.leaves(lowered.out_info)) < _MOST_NUMBERS_UNOPTIMISED
     hasty = small and jax.default_backend() == "cpu"
-    return lowered.compile({"xla_backend_optimization_level": 0} if hasty else None)(*arguments)
+    options: Any = {"xla_backend_optimization_level": 0} if hasty else None
+    return lowered.compile(options)(*arguments)

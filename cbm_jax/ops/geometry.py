@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,12 +45,12 @@ def make_geometry(
 ) -> Geometry:
     """Checks the public spelling of a window's arguments against an input's height and width."""
     strides, dilations = pair(stride, "stride"), pair(dilation, "dilation")
-    sides: Sequence[int | Sequence[int]]
+    sides: Any
     if isinstance(padding, str):
         reach = [(k - 1) * d + 1 for k, d in zip(window, dilations, strict=True)]
         sides = lax.padtype_to_pads(size, reach, strides, padding)
     else:
-        sides = padding if isinstance(padding, Sequence) else (padding, padding)
+        sides = list(padding) if isinstance(padding, Sequence) else [padding, padding]
     if len(sides) != 2:
         raise ValueError(f"padding needs one entry for rows and one for columns, got {padding!r}.")
     rows, columns = (pair(side, "padding", least=None) for side in sides)

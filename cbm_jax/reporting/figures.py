@@ -33,7 +33,8 @@ def overview(summary: Summary) -> Figure | None:
     figure, [axes] = grid(
         1, len(metrics), 1.7 + 1.3 / len(metrics), 0.27 * rows + 0.45, sharey=True
     )
-    labels, headings = [], []
+    labels: list[str] = []
+    headings = []
     for index, panel in enumerate(summary.panels):
         headings.append(len(labels))
         labels.append(short(panel.title, 44))

@@ -93,9 +93,8 @@ def samples_figure(data: Dataset) -> Figure:
         located = (
             train.regions.present[row] if train.regions else np.zeros(len(data.concept_names), bool)
         )
-        present = sorted(
-            np.flatnonzero(train.concepts[row] == 1), key=lambda j, has=located: not has[j]
-        )
+        present = np.flatnonzero(train.concepts[row] == 1)
+        present = present[np.argsort(~located[present], kind="stable")]
         for line, (j, colour) in enumerate(zip(present, _REGION_COLOURS, strict=False)):
             more = len(present) - line - 1 if line == len(_REGION_COLOURS) - 1 else 0
             y = -0.09 - 0.1 * line

@@ -222,7 +222,10 @@ class Journey:
         )
 
     def _answer(self, form: Mapping[str, Any]) -> None:
-        answer, used = form.get("answer"), [name for name in self.influences() if form.get(name)]
+        answer, used = (
+            form.get("answer", ""),
+            [name for name in self.influences() if form.get(name)],
+        )
         if answer not in self.setup.choices:
             raise Refused("Please choose an answer.")
         if self.influences() and (not used or ("neither" in used and len(used) > 1)):

@@ -78,6 +78,8 @@ def _figure(name: str, rows: Sequence[Row], groups: Sequence[str]) -> Figure:
             if column.startswith("model_"):
                 ax.plot(x, untouched, ":_", color=colour(index))
         ax.set(title=title, xlabel=across.replace("_", " "))
+        if column != "interventions":
+            ax.set_ylim(-0.03, 1.03)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, fontsize=8

@@ -28,7 +28,7 @@ class Block(NamedTuple):
     """A run of steps within one epoch, which takes one call of the compiled program."""
 
     first: int
-    count: int
+    steps: int
     rows: Any  # (members, steps, batch): indices of samples
     own_inputs: Any  # (members, samples, ...), or None
     streamed: Any  # (members, steps, batch, ...), or None
@@ -87,6 +87,6 @@ class Feed:
             streamed = jax.make_array_from_callback(
                 (*rows.shape, *inputs.shape[1:]),
                 self.layout.sharding(PartitionSpec("members", None, "data")),
-                lambda part: inputs[rows[part[:3]]],
+                lambda part: inputs[rows[(part or ())[:3]]],
             )
         return Block(first, count, self.layout.put(rows), self._own, streamed)

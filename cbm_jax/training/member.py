@@ -53,7 +53,7 @@ class Learner:
     def start(self, knobs: Knobs, example: jax.Array, pretrained: Variables) -> State:
         """`example` is a batch of inputs. Whatever `pretrained` holds replaces a random start."""
         key = jax.random.fold_in(jax.random.key(knobs.seed), 0)
-        variables = merge(self.network.init(key, self._prepare(example)), pretrained)
+        variables = merge(dict(self.network.init(key, self._prepare(example))), pretrained)
         return State(variables, self._optimizer(knobs).init(variables["params"]))
 
     def step(

@@ -67,7 +67,7 @@ def train(
         return lax.fori_loop(0, count * active if skips else count, step, (state, loss_sum))
 
     own = (state, loss_sum, knobs, active, block.rows, block.own_inputs, block.streamed)
-    return layout.map_members(one, own, (block.first, block.count, data, ratios))
+    return layout.map_members(one, own, (block.first, block.steps, data, ratios))
 
 
 @functools.partial(jax.jit, donate_argnums=0)

@@ -82,8 +82,8 @@ class Sweep:
                     learner, layout, state, loss_sum, *own, block, feed.shared, ratios
                 )
                 loss_sum.block_until_ready()
-                step += block.count
-                bar.update(block.count)
+                step += block.steps
+                bar.update(block.steps)
 
                 if step % per_epoch == 0:
                     epoch = step // per_epoch - 1
@@ -111,7 +111,8 @@ class Sweep:
         numbers = np.array(
             [(m.learning_rate, m.weight_decay, m.concept_weight) for m in self.members], np.float32
         )
-        return Knobs(seeds, *numbers.T, history.rate_factor.astype(np.float32))
+        rates, decays, weights = numbers.T
+        return Knobs(seeds, rates, decays, weights, history.rate_factor.astype(np.float32))
 
     def _begin(
         self, pretrained: Variables, saved: Snapshot | None

@@ -55,14 +55,14 @@ def as_list(data: Data | Sequence[Data]) -> list[str | Dataset]:
 def options_for(spec: str, settings: DataSettings, train: TrainSettings) -> list[Options]:
     """One for each setting of the dials, where the dataset has them."""
     preset = preset_for(train, sources.kind_of(spec))
-    given = dataclasses.asdict(settings) | {
+    given: dict[str, Any] = dataclasses.asdict(settings) | {
         "image_size": settings.image_size or preset.image_size,
         "deck": settings.deck or preset.deck,
         "backgrounds": settings.backgrounds and os.path.abspath(settings.backgrounds),  # noqa: PTH100
     }
     dials = itertools.product(settings.cooccurrence, settings.missing_cards)
     return [
-        Options(**given | {"cooccurrence": cooccurrence, "missing_cards": missing})
+        dataclasses.replace(Options(**given), cooccurrence=cooccurrence, missing_cards=missing)
         for cooccurrence, missing in (dials if spec in sources.TAKES_DIALS else [(0.0, 0.0)])
     ]
 

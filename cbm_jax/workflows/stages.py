@@ -71,7 +71,7 @@ class Trainer:
                 logits = self._logits(variant.encoder_stage, self.predictor_data.splits["train"])
                 if is_primary():
                     with whole(path) as draft, draft.open("wb") as file:
-                        np.savez(file, levels=np.float32([logit_levels(z) for z in logits]))
+                        np.savez(file, levels=np.array([logit_levels(z) for z in logits], "f"))
 
     def _dataset(self, stage: Stage) -> Dataset:
         return self.data if stage.inputs == "images" else self.predictor_data
@@ -216,5 +216,5 @@ class Trainer:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _frozen_features(architecture: Any, variables: Variables, images: jax.Array) -> Any:
-    module = make_encoder(architecture).clone(outputs=0)
+    module: Any = make_encoder(architecture).clone(outputs=0)
     return module.apply(variables, normalise(images / 255, architecture)).astype(np.float32)

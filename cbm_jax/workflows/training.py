@@ -42,7 +42,8 @@ class Training:
         folder.check_is_ours()
         if execution.tensorboard:
             import_extra("tensorboardX", "tensorboard", "--tensorboard")
-        self._folder, self._loaded, self.trainers = folder, [], []
+        self._folder, self.trainers = folder, []
+        self._loaded: list[Loaded] = []
         for index, own in enumerate(
             [self._named(x) for x in load_all(data, data_settings, settings)]
         ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from data_pipelines.readers.tables import Table, key, number, read_table, truth
 from data_pipelines.shapes import MaskFile
 from data_pipelines.splitting import assign_splits
 
+_NO_VALUE = re.compile(r"nan|inf|n/a|null|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -47,6 +49,7 @@ def read(path: Path, options: Options) -> Source:
     find = FileFinder(path.parent)
     images = [find(cell) for cell in table.filled_column(options.image_column)]
     given = _given_splits(table, split_column) if split_column else None
+    groups: np.ndarray | None
     if group_column:
         groups = np.array(canonical(table.filled_column(group_column))[0])
     else:  # Rows that show the same image must not be parted either.
@@ -121,7 +124,7 @@ def canonical(cells: list[str]) -> tuple[list[str], list[str]]:
     """
 
     def identity(cell: str) -> str:
-        return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", " ".join(cell.split()))
+        return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", " ".join(unicodedata.normalize("NFKC", cell).split()))
 
     commonest: dict[str, str] = {}
     for cell, _ in Counter(cells).most_common():
@@ -133,12 +136,17 @@ def canonical(cells: list[str]) -> tuple[list[str], list[str]]:
 
 def _labels(table: Table, column: str) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
     cells, merged = canonical(table.filled_column(column))
+    for name in dict.fromkeys(cells):
+        if _NO_VALUE.fullmatch(name):
+            raise table.error(cells.index(name), f"the label {name!r} is not a class.")
     if all(number(cell) is not None for cell in set(cells)):
         names = sorted(set(cells), key=lambda cell: (number(cell), cell))
     else:
         names = sorted(set(cells), key=str.casefold)
     index = {name: i for i, name in enumerate(names)}
     notes = [f"Labels read in another spelling: {listing(merged)}."] if merged else []
+    if lone := [repr(name) for name, count in Counter(cells).items() if count == 1]:
+        notes.append(f"Classes with one image each, which may be slips: {listing(lone)}.")
     return np.array([index[cell] for cell in cells]), tuple(names), notes
 
 

@@ -74,6 +74,7 @@ MISTAKES = {
     "line 2: the header has 5 columns, but this row has 6": CLEAN.replace("0,1\n", "0,1,1\n", 1),
     "line 2: column 'label' is blank": CLEAN.replace("gull", "", 1),
     "line 6: the split must be train, val or test, got 'later'": CLEAN.replace(",val", ",later"),
+    "line 2: the label '#N/A' is not a class": CLEAN.replace("gull", "#N/A", 1),
     "share a name: wing, Wing": CLEAN.replace("béak", "Wing"),
     "line 2: a quotation mark is never closed": CLEAN.replace("gull", '"gull', 1),
     "no concept column": "image,label\na.png,x\n",
