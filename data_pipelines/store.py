@@ -104,7 +104,8 @@ def draw_all(examples: Sequence[Example], description: Description) -> Iterator[
     workers = min(joblib.cpu_count(), max(1, len(starts) // 4))
     task = joblib.delayed(_draw)
     with (
-        joblib.Parallel(workers) as pool,
+        # Idle workers would hold memory, and delay a parent process's exit, for five minutes.
+        joblib.Parallel(workers, idle_worker_timeout=10) as pool,
         progress_bar(f"Preparing {description.name}", len(examples)) as bar,
     ):
         for first in range(0, len(starts), 8 * workers):

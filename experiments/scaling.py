@@ -83,7 +83,7 @@ if __name__ == "__main__":
     function, sizes = {
         "members": (members, (3, 30)),
         "streaming": (streaming, (10_000, 100_000)),
-        "ois": (ois, (600, 6000, 60_000)),
+        "ois": (ois, (600, 6000)),
     }[sys.argv[1]]
     for size in map(int, sys.argv[2:] or sizes):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -31,7 +31,7 @@ class DataSettings(Settings):
         None, "The side of the square that the model sees.", least=8, most=MAX_IMAGE_SIZE
     )
     data_seed: int = option(0, "Seeds generated data and any split that we make.", least=0)
-    num_samples: int = option(10_000, "Images in a generated set.", least=10, most=10**7)
+    num_samples: int | None = option(None, "Images in a generated set.", least=10, most=10**7)
     deck: str | None = option(
         None, "The faces of generated cards.", choices=("large_index", "classic")
     )

@@ -29,6 +29,7 @@ class Preset:
     hidden: int = 128
     deck: str = "classic"
     weights: str | None = None
+    num_samples: int = 10_000
     seeds: int = 5
     least_steps: int = 0  # Small datasets get more epochs, to reach this many steps.
 
@@ -48,6 +49,11 @@ def _quick(kind: str, encoder: str, pretrained: bool, frozen: bool) -> Preset:
         weight_decay=0.05,
         augmentation=AUGMENTATIONS["none" if cards else "shift"],
     )
+    if kind == "blackjack" and encoder == "compact":
+        # Adding up cards is learned by rote unless the hands are many and the decay is strong.
+        concepts = replace(
+            concepts, learning_rate=0.005, weight_decay=0.3, augmentation=AUGMENTATIONS["none"]
+        )
     predictor = Recipe("adamw", 0.01, epochs=30, schedule="one_cycle", weight_decay=0.1)
     joint = replace(concepts, epochs=7 if cards else 10, concept_weight=30.0)
     return Preset(
@@ -62,6 +68,7 @@ def _quick(kind: str, encoder: str, pretrained: bool, frozen: bool) -> Preset:
         standard=joint,
         head="local" if cards else "global",
         deck="large_index",
+        num_samples=40_000 if kind == "blackjack" else 10_000,
         seeds=3,
         least_steps=800,
     )

@@ -57,6 +57,7 @@ def options_for(spec: str, settings: DataSettings, train: TrainSettings) -> list
     preset = preset_for(train, sources.kind_of(spec))
     given: dict[str, Any] = dataclasses.asdict(settings) | {
         "image_size": settings.image_size or preset.image_size,
+        "num_samples": settings.num_samples or preset.num_samples,
         "deck": settings.deck or preset.deck,
         "backgrounds": settings.backgrounds and os.path.abspath(settings.backgrounds),  # noqa: PTH100
     }

@@ -124,7 +124,9 @@ def canonical(cells: list[str]) -> tuple[list[str], list[str]]:
     """
 
     def identity(cell: str) -> str:
-        return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", " ".join(unicodedata.normalize("NFKC", cell).split()))
+        return re.sub(
+            r"^(\d+)[.,]0{1,2}$", r"\1", " ".join(unicodedata.normalize("NFKC", cell).split())
+        )
 
     commonest: dict[str, str] = {}
     for cell, _ in Counter(cells).most_common():

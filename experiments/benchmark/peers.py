@@ -140,6 +140,11 @@ def lrp(case: Case, way: str, folder: Path) -> Side:
     _precision(False)
     model, images = _network(case, way, folder).requires_grad_(False), _images(case, way)
     measures.zennit_composite(model).register(model)
+    for (
+        layer
+    ) in model.modules():  # Zennit's folding leaves a zero that some PyTorch versions refuse.
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.eps = 1e-12
     targets = torch.eye(CONCEPTS, device=DEVICE)
 
     def copies(image: torch.Tensor) -> torch.Tensor:

@@ -89,12 +89,16 @@ def measure(name: str, case: Case, folder: Path, accelerated: bool) -> dict[str,
 
         with _process() as pool:
             pool.submit(_call, "peers", "write_inputs", case, folder).result()
+        # Both sides train in TensorFloat-32 on a GPU, whose rounding flips some ReLUs and pools.
+        tolerance = case.tolerance * (
+            10 if accelerated and case.encoder == "vgg11_convolutions" else 1
+        )
         ours, peers, tried = runner("ours", "auto"), [], {}
         maps = ("loop", "vmap") if accelerated and (case.seeds > 1 or case.kind == "sweep") else ()
         for module, way in [*(("ours", way) for way in maps), *(("peers", w) for w in case.ways)]:
             new = runner(module, way)
             tried[f"{module}:{way}"] = new.seconds
-            if not (gap := new.distance(ours)) <= case.tolerance:
+            if not (gap := new.distance(ours)) <= tolerance:
                 raise SystemExit(f"{name}: {module} ({way}) and ours differ by {gap:.2g}.")
             if module == "peers":
                 peers.append(new)
