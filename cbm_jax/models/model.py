@@ -143,7 +143,8 @@ def _apply(network: Network, variables: Variables, x: jax.Array) -> Logits:
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
-    return special.softmax(np.asarray(logits, np.float64), axis=1)
+    by_class = np.asarray(logits).T.astype(np.float64, order="C")  # NumPy is slow on short rows.
+    return special.softmax(by_class, axis=0).T
 
 
 def to_probabilities(logits: np.ndarray) -> np.ndarray:

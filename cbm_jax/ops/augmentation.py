@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from cbm_jax.ops.geometry import materialize
+from cbm_jax.ops.gathering import materialize
 from cbm_jax.settings.recipes import Augmentation
 
 _LUMA = (0.299, 0.587, 0.114)

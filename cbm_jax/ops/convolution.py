@@ -70,7 +70,7 @@ def _winograd_tile(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> int:
 
     def cost(tile: int) -> float:
         if tile == 0:
-            return len(x) * height * width * 9 * inputs * (outputs + move)
+            return len(x) * height * width * 9 * inputs * (outputs + 2 * move)
         points, tiles = (tile + 2) ** 2, len(x) * -(-height // tile) * -(-width // tile)
         transforms = (inputs + outputs) * (points + 2 * move)
         return points * (tiles * (inputs * outputs + transforms) + inputs * outputs * move)
@@ -105,8 +105,8 @@ def _forward(x: jax.Array, kernel: jax.Array, geometry: Geometry, tile: int) -> 
 def _backward(
     geometry: Geometry, tile: int, operands: tuple[jax.Array, jax.Array], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    # Only the operands are kept from the forward pass. XLA merges the patches and transforms that
-    # both passes compute, and drops a gradient that nobody asked for.
+    # Only the operands are kept from the forward pass, as patches are many times their size. XLA
+    # merges the two passes' transforms of the kernel, and drops a gradient that nobody asked for.
     def cpu(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
         if tile:
             return winograd.gradients(x, kernel, dy, geometry, tile)

@@ -67,24 +67,3 @@ def pad(x: jax.Array, rows: Pair, columns: Pair, value: float = 0) -> jax.Array:
     """Pads, or crops, the height and width of an NHWC array."""
     config = [(0, 0, 0), (*rows, 0), (*columns, 0), (0, 0, 0)]
     return lax.pad(x, jnp.asarray(value, x.dtype), config)
-
-
-def take_pixels(x: jax.Array, image: jax.Array, row: jax.Array, column: jax.Array) -> jax.Array:
-    """Returns `x[image, row, column]` for indices that are known to lie inside `x`.
-
-    One gather of whole pixels is several times faster on a CPU than stacking shifted slices.
-    """
-    _, height, width, channels = x.shape
-    index = (image * height + row) * width + column
-    flat = materialize(x).reshape(-1, channels)
-    return flat.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def materialize(x: jax.Array) -> jax.Array:
-    """Returns `x`, and makes XLA's CPU compiler write it to memory first.
-
-    Left alone, the compiler fuses whatever produces `x` into a gather that reads each element many
-    times, and recomputes it each time: VGG's training step took 60 % longer. It drops optimisation
-    barriers before fusing, but it cannot fuse across a branch that it cannot decide.
-    """
-    return lax.cond(lax.optimization_barrier(jnp.array(True)), lambda x: x, jnp.negative, x)

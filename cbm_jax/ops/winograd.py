@@ -8,13 +8,15 @@ usual chain of additions. Arrays in the transformed domain are `(points, tiles, 
 from __future__ import annotations
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cbm_jax.ops.geometry import Geometry, Pair, pad, take_pixels
+from cbm_jax.ops.gathering import apart, take_pixels
+from cbm_jax.ops.geometry import Geometry, Pair, pad
 
 # Interpolation points besides infinity. Pairs of reciprocals keep the rounding error lowest.
 _POINTS = {
@@ -53,15 +55,16 @@ def _count_tiles(size: Pair, tile: int) -> Pair:
     return -(-size[0] // tile), -(-size[1] // tile)
 
 
-def _cut(x: jax.Array, corner: Pair, tiles: Pair, tile: int, side: int) -> jax.Array:
-    """Squares of `side` pixels, `tile` apart, the first of which starts `corner` outside `x`."""
+def _cut(matrix: np.ndarray, x: jax.Array, corner: Pair, tiles: Pair, tile: int) -> jax.Array:
+    """Transforms squares that are `tile` apart, the first of which starts `corner` outside `x`."""
+    side = math.isqrt(matrix.shape[1])
     rows, columns = (
         (before, (count - 1) * tile + side - before - n)
         for before, count, n in zip(corner, tiles, x.shape[1:3], strict=True)
     )
     i, j, image, down, across = jnp.indices((side, side, len(x), *tiles), sparse=True)
     squares = take_pixels(pad(x, rows, columns), image, down * tile + i, across * tile + j)
-    return squares.reshape(side * side, -1, x.shape[-1])
+    return apart(lambda s: _apply(matrix, s.reshape(side * side, -1, x.shape[-1])), squares)
 
 
 def _join(squares: jax.Array, size: Pair, tile: int) -> jax.Array:
@@ -78,8 +81,8 @@ def _transform_kernel(kernel: jax.Array, tile: int) -> jax.Array:
 def forward(x: jax.Array, kernel: jax.Array, geometry: Geometry, tile: int) -> jax.Array:
     (top, _), (left, _) = geometry.padding
     size, transforms = geometry.output_size(x.shape[1:3], (3, 3)), _transforms(tile)
-    squares = _cut(x, (top, left), _count_tiles(size, tile), tile, tile + 2)
-    product = _apply(transforms.input, squares) @ _transform_kernel(kernel, tile)
+    squares = _cut(transforms.input, x, (top, left), _count_tiles(size, tile), tile)
+    product = squares @ _transform_kernel(kernel, tile)
     return _join(_apply(transforms.output.T, product), size, tile)
 
 
@@ -95,9 +98,9 @@ def gradients(
     (top, _), (left, _) = geometry.padding
     size, transforms = (x.shape[1], x.shape[2]), _transforms(tile)
     tiles, flipped_output = _count_tiles(size, tile), transforms.output[:, ::-1]
-    dy = _apply(transforms.input[:, ::-1], _cut(dy, (2 - top, 2 - left), tiles, tile, tile + 2))
+    dy = _cut(transforms.input[:, ::-1], dy, (2 - top, 2 - left), tiles, tile)
 
     dx = jnp.einsum("pto,pio->pti", dy, _transform_kernel(kernel, tile))
-    x = _apply(flipped_output, _cut(x, (0, 0), tiles, tile, tile))
+    x = _cut(flipped_output, x, (0, 0), tiles, tile)
     dkernel = _apply(transforms.kernel.T, jnp.einsum("pti,pto->pio", x, dy))
     return _join(_apply(flipped_output.T, dx), size, tile), dkernel.reshape(kernel.shape)

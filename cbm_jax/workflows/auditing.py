@@ -53,7 +53,9 @@ def audit_run(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings
         entry = task.entry
         key = (entry.index, entry.variant.encoder_stage, entry.member, id(task.data))
         teams.setdefault(key, []).append(task)
-    devices = jax.local_devices()
+    # A small encoder's audit is half NumPy, which a second thread overlaps with the device's work.
+    small = all(e.architecture.encoder == "compact" for e in run.config.experiments)
+    devices = jax.local_devices() * (2 if small else 1)
     mine = list(teams.values())[jax.process_index() :: jax.process_count()]
     stop = False
 

@@ -1,0 +1,47 @@
+"""Gathering pixels quickly on a CPU, which takes keeping XLA from fusing the gather with anything."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def take_pixels(
+    x: jax.Array, image: jax.Array, row: jax.Array, column: jax.Array, run: int = 1
+) -> jax.Array:
+    """Returns `run` pixels from each `x[image, row, column]` on, as `(places, run x channels)`.
+
+    They must lie inside `x`. One gather is several times faster than stacking shifted slices, if
+    its result goes to `apart`.
+    """
+    _, height, width, channels = x.shape
+    starts = ((image * height + row) * width + column).reshape(-1, 1)
+    dimensions = lax.GatherDimensionNumbers((1,), (), (0,))
+    flat = materialize(x).ravel()
+    return lax.gather(
+        flat, starts * channels, dimensions, (run * channels,), mode="promise_in_bounds"
+    )
+
+
+def apart(function: Callable[..., jax.Array], *operands: jax.Array) -> jax.Array:
+    """Returns `function(*operands)`, and makes the compiler write the operands to memory first.
+
+    Left alone, it fuses a reshape into the gather before it, which then copies one number at a
+    time. And it fuses into a gather whatever produces its input, which is then recomputed at each
+    read. It drops optimisation barriers before fusing, but it cannot fuse across a branch that it
+    cannot decide.
+    """
+    result = jax.eval_shape(function, *operands)
+    return lax.cond(
+        lax.optimization_barrier(jnp.array(True)),
+        function,
+        lambda *_: jnp.zeros(result.shape, result.dtype),
+        *operands,
+    )
+
+
+def materialize(x: jax.Array) -> jax.Array:
+    return apart(lambda x: x, x)
