@@ -1,4 +1,4 @@
-"""Gathering pixels quickly on a CPU, which takes keeping XLA from fusing the gather with anything."""
+"""Gathering pixels quickly on a CPU, by keeping XLA from fusing the gather with anything."""
 
 from __future__ import annotations
 

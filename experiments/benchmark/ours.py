@@ -68,7 +68,7 @@ def train(case: Case, way: str, folder: Path) -> Side:
     )
     pretrained = {kind: {"encoder": tree} for kind, tree in start.items()}
     state, _ = jax.jit(programs.start, static_argnums=(0, 1))(
-        learner, layout, knobs, images[:1], pretrained
+        learner, layout, knobs, *layout.put((images[:1], pretrained), EVERYWHERE)
     )
     rows = np.tile(
         np.arange(len(images), dtype=np.int32).reshape(case.steps, -1), (case.seeds, 1, 1)
