@@ -8,7 +8,7 @@ with = .[$(1)$(if $(EXTRAS),$(comma)$(EXTRAS))]
 # Environments are installed without bytecode, which is quicker; Python then keeps what it needs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint parity bench
+.PHONY: run test lint docs parity bench
 
 run: .venv/.run$(EXTRAS)
 	.venv/bin/cbm-jax run $(FLAGS)
@@ -21,9 +21,12 @@ lint: .venv/.test$(EXTRAS)
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
+docs: .venv/.run$(EXTRAS)
+	.venv/bin/python -m cbm_jax.cli.manual > docs/flags.md
+
 # PyTorch and the libraries that we compare with live apart from the product.
 parity: .venv-peers/.peers$(EXTRAS)
-	.venv-peers/bin/pytest tests/parity $(FLAGS)
+	.venv-peers/bin/pytest -n 2 --dist worksteal tests/parity $(FLAGS)
 
 bench: .venv-peers/.peers$(EXTRAS)
 	.venv-peers/bin/python -m experiments.benchmark.run $(FLAGS)

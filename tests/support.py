@@ -87,3 +87,9 @@ def finish(process, status=0):
         process.kill()
     assert process.returncode == status, errors
     return output, errors
+
+
+def build_wheel(folder):
+    command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", str(folder)]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    return next(folder.glob("*.whl"))

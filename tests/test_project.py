@@ -1,14 +1,14 @@
 """The layers, the public names, and the built wheel."""
 
 import ast
-import subprocess
-import sys
+import re
 import zipfile
 
 import pytest
 
 import cbm_jax
-from tests.support import ROOT, finish, start
+from cbm_jax.cli import manual
+from tests.support import ROOT, build_wheel, finish, start
 
 LAYERS = [
     "cli",
@@ -58,11 +58,18 @@ def test_forbidden_imports(pattern, banned):
         assert not banned & {name.split(".")[0] for name in imported(path)}, path
 
 
-def test_public_names_resolve():
+def test_public_names_resolve_and_are_documented():
+    page = (ROOT / "docs/api.md").read_text()
     for module in (cbm_jax, cbm_jax.attribution, cbm_jax.metrics, cbm_jax.ops):
-        assert all(getattr(module, name) for name in module.__all__)
+        for name in module.__all__:
+            assert getattr(module, name)
+            assert re.search(rf"`(cbm_jax\.)?{name}\b", page), name
     with pytest.raises(AttributeError):
         cbm_jax.nothing  # noqa: B018
+
+
+def test_the_flags_page_is_current():
+    assert (ROOT / "docs/flags.md").read_text() == manual.page(), "Run: make docs"
 
 
 def test_help_and_mistakes_load_no_heavy_library():
@@ -88,16 +95,7 @@ def test_importing_changes_no_global_setting():
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
     pytest.importorskip("hatchling")
-    build = [
-        sys.executable,
-        "-m",
-        "hatchling",
-        "build",
-        "--target=wheel",
-        f"--directory={tmp_path}",
-    ]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
         assert {name.split("/")[0] for name in wheel.namelist() if "dist-info" not in name} == {
             "cbm_jax",
             "data_pipelines",

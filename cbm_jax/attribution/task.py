@@ -54,7 +54,8 @@ def task_relevance(predictor: Function, rule: str = "lrp0") -> Explainer:
 
     Args:
       predictor: From concept values to class logits. Its first operation must be a dense layer.
-      rule: `"lrp0"`, which the thesis names, or `"z_plus"`, which its tables come from.
+      rule: `"lrp0"`, which the thesis names, or `"z_plus"`, which its tables come from. Here z+
+        also allows for negative inputs, so it differs from the thesis's on a logit bottleneck.
 
     >>> explain = task_relevance(lambda c: c @ jnp.array([[3.0], [1.0]]))
     >>> result = explain(jnp.array([[1.0, 0.0]]), 0)

@@ -96,7 +96,7 @@ def methods(panel: Panel) -> Figure | None:
     return None
 
 
-def _matrices(
+def matrices(
     panel: Panel,
     found: dict[str, np.ndarray | None],
     limits: tuple[float, float],
@@ -120,7 +120,7 @@ def _matrices(
 
 def removal(panel: Panel) -> Figure | None:
     found = {group.title: group.mean_array("removal") for group in panel.encoders}
-    return _matrices(
+    return matrices(
         panel, found, (0, 1), "Reds", "region blacked out", "concept watched", "share lost"
     )
 
@@ -129,13 +129,13 @@ def purity(panel: Panel) -> Figure | None:
     suffix = "" if panel.lead.arrays("oracle") else ".reference"
     found = {"true concepts (oracle)": panel.lead.mean_array(f"oracle{suffix}")}
     found |= {group.title: group.mean_array(f"purity{suffix}") for group in panel.encoders}
-    return _matrices(panel, found, (0, 1), "PuOr_r", "read from", "true concept", "AUC")
+    return matrices(panel, found, (0, 1), "PuOr_r", "read from", "true concept", "AUC")
 
 
 def correlation(panel: Panel) -> Figure | None:
     found = {"true concepts": panel.lead.mean_array("true_correlation")}
     found |= {group.title: group.mean_array("predicted_correlation") for group in panel.encoders}
-    return _matrices(panel, found, (-1, 1), "RdBu_r", "", "", "Pearson's r")
+    return matrices(panel, found, (-1, 1), "RdBu_r", "", "", "Pearson's r")
 
 
 def interventions(panel: Panel) -> Figure | None:

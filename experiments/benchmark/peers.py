@@ -103,34 +103,18 @@ def sweep(case: Case, way: str, folder: Path) -> Side:
 
     def run() -> list[float]:
         data, losses = sources.load("poker_cards", Options()), []
-        train, val = (
-            [
-                torch.tensor(array, device=DEVICE)
-                for array in (s.images, s.concepts, s.labels.astype(int))
-            ]
-            for s in (data.splits["train"], data.splits["val"])
-        )
         for seed in range(work.SWEEP_SEEDS):
-            torch.manual_seed(seed)
-            encoder: Any = models.encoder("compact", CONCEPTS)
-            encoder.to(DEVICE, memory_format=_format(way))
-            pairs = (train[0], train[1]), (val[0], val[1])
-            settings: dict[str, Any] = {
-                "epochs": work.SWEEP_EPOCHS,
-                "shift": 4,
-                "compiled": way == "compiled",
-            }
-            losses.append(
-                training.fit(
-                    encoder, training.concept_loss, *pairs, rate=0.02, decay=0.05, **settings
-                )
+            *halves, loss = training.independent(
+                data,
+                seed,
+                "compact",
+                device=DEVICE,
+                epochs=work.SWEEP_EPOCHS,
+                shift=4,
+                compiled=way == "compiled",
             )
-            predictor = models.predictor(CONCEPTS, len(data.class_names)).to(DEVICE)
-            pairs = (train[1], train[2]), (val[1], val[2])
-            training.fit(predictor, training.task_loss, *pairs, epochs=30, rate=0.01, decay=0.1)
-            torch.save(
-                nn.ModuleList([encoder, predictor]).state_dict(), folder / f"{way}-{seed}.pt"
-            )
+            torch.save(nn.ModuleList(halves).state_dict(), folder / f"{way}-{seed}.pt")
+            losses.append(loss)
         return losses
 
     return Side(run, lambda losses: np.mean(losses, keepdims=True))
@@ -140,9 +124,8 @@ def lrp(case: Case, way: str, folder: Path) -> Side:
     _precision(False)
     model, images = _network(case, way, folder).requires_grad_(False), _images(case, way)
     measures.zennit_composite(model).register(model)
-    for (
-        layer
-    ) in model.modules():  # Zennit's folding leaves a zero that some PyTorch versions refuse.
+    # Zennit's folding leaves a zero that some PyTorch versions refuse.
+    for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.eps = 1e-12
     targets = torch.eye(CONCEPTS, device=DEVICE)

@@ -12,7 +12,6 @@ import cbm_jax
 from experiments.baseline import models
 
 jax.config.update("jax_disable_most_optimizations", False)
-_MEASURED = {}
 
 
 @pytest.fixture(autouse=True)
@@ -40,14 +39,14 @@ def twins(tmp_path_factory):
 
 
 @pytest.fixture
-def agree(request):
+def agree(record_property):
     """Checks the largest difference, as a share of the peer's largest value, and notes it."""
 
     def check(ours, theirs, tolerance):
         theirs = theirs.detach().numpy() if torch.is_tensor(theirs) else theirs
         assert np.shape(ours) == theirs.shape
         difference = np.abs(ours - theirs).max() / np.abs(theirs).max()
-        _MEASURED[request.node.name] = max(difference, _MEASURED.get(request.node.name, 0))
+        record_property("difference", float(difference))
         assert difference <= tolerance
 
     return check
@@ -55,5 +54,6 @@ def agree(request):
 
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("largest differences from the peers")
-    for name, difference in _MEASURED.items():
-        terminalreporter.line(f"{difference:9.1e}  {name}")
+    for report in sorted(terminalreporter.stats.get("passed", ()), key=lambda r: r.nodeid):
+        if differences := [value for _, value in report.user_properties]:
+            terminalreporter.line(f"{max(differences):9.1e}  {report.head_line}")

@@ -1,0 +1,1 @@
+"""Redraws the tables and figures of Furby's thesis from run folders."""

@@ -1,0 +1,74 @@
+"""Does a predictor with no sigmoid give its present concepts negative relevance, as the thesis saw?
+
+python -m experiments.signs RUN OUT.csv
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cbm_jax import attribution, metrics
+from cbm_jax.models.model import Model, bottleneck_values
+from cbm_jax.runs.folder import RunFolder
+from cbm_jax.runs.trained import TrainedRun
+from cbm_jax.workflows.datasets import reload
+from data_pipelines.files import write_csv
+from experiments.redraw.tables import rounded
+
+SAMPLES = 600
+
+
+def positive_weights(layer: attribution.Layer, relevance: jax.Array) -> jax.Array:
+    """z+ as first stated, for inputs that are never negative: it keeps the positive weights.
+
+    Given mostly negative logits, its denominator is negative, which turns every sign over.
+    """
+    weight = jnp.maximum(layer.weight, 0)
+    total = layer.forward(layer.input, weight)
+    return layer.input * layer.backward(relevance / jnp.where(total == 0, 1, total), weight)
+
+
+RULES = {
+    "lrp0": attribution.lrp0(),
+    "z_plus": attribution.z_plus(),
+    "positive_weights": positive_weights,
+}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _relevance(rule: str, model: Model, values: jax.Array, classes: jax.Array) -> jax.Array:
+    return attribution.lrp(model.predictor_logits, [("*", RULES[rule])])(values, classes)
+
+
+def measure(folder: Path) -> list[list[object]]:
+    """Means over seeds, for each dataset, mode, bottleneck and rule."""
+    run = TrainedRun(RunFolder(folder))
+    data = functools.cache(functools.partial(reload, run.folder, run.config))
+    found: dict[tuple[str, ...], list[tuple[float, ...]]] = {}
+    for entry in run.entries:
+        model, test = run.load(entry), data(entry.experiment.predictor_dataset).splits["test"]
+        prediction = model.predict(test.images[:SAMPLES])
+        values, present = bottleneck_values(model, prediction.concepts), prediction.concepts >= 0.5
+        for rule in RULES:
+            relevance = np.asarray(_relevance(rule, model, values, prediction.task.argmax(1)))
+            key = entry.experiment.dataset, entry.variant.mode, entry.variant.bottleneck, rule
+            found.setdefault(key, []).append(
+                (
+                    np.mean(relevance[present] < 0),
+                    np.mean(relevance[~present] > 0),
+                    np.abs(relevance[~present]).sum() / np.abs(relevance).sum(),
+                    metrics.task_relevance_iou(relevance, test.concepts[:SAMPLES]).value,
+                )
+            )
+    return [[*key, *rounded(*np.mean(seeds, 0))] for key, seeds in found.items()]
+
+
+if __name__ == "__main__":
+    header = "dataset mode bottleneck rule present_negative absent_positive mass_on_absent iou"
+    write_csv(Path(sys.argv[2]), header.split(), measure(Path(sys.argv[1])))
