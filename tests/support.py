@@ -14,7 +14,9 @@ from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.trained import TrainedRun
 
 ROOT = Path(__file__).parents[1]
-# Plain SGD shows a wrong gradient scale, which Adam would hide.
+# Plain SGD shows a wrong gradient scale, which Adam would hide. For some seeds a ReLU or a pool
+# is so near a tie that rounding decides it, and the weights move by up to 1e-2. Tests that compare
+# weights use seeds for which changing the rate by 1e-5 of itself causes no such jump.
 SGD = {
     "optimizer": "sgd",
     "schedule": "constant",

@@ -51,7 +51,8 @@ def conv2d(
     geometry = make_geometry(x.shape[1:3], kernel.shape[:2], stride, padding, dilation)
     dtype = jnp.result_type(x, kernel)
     x, kernel = jnp.asarray(x, dtype), jnp.asarray(kernel, dtype)
-    if groups > 1:
+    # Our gathers count an array's numbers, padding included, in 32 bits.
+    if groups > 1 or x.size // x.shape[-1] * max(kernel.shape[2:]) >= 2**30:
         return _native(x, kernel, geometry, groups)
     tile = 0 if exact else _winograd_tile(x, kernel, geometry)
     return _conv2d(x, kernel, geometry, tile)

@@ -17,28 +17,28 @@ JOINT = SGD | {"modes": "joint", "concept_weight": 2}
 
 @pytest.fixture(scope="module")
 def together():
-    return once("together", lambda out: cbm_jax.train(lamps(), out=out, seeds=[0, 1, 2], **JOINT))
+    return once("together", lambda out: cbm_jax.train(lamps(), out=out, seeds=[0, 1, 3], **JOINT))
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        {"seeds": [2]},
-        {"seeds": [7, 2, 5], "learning_rate": [0.05, 0.3], "members_per_chunk": 3},
-        {"seeds": [2, 0], "member_map": "vmap", "remat": True},
+        {"seeds": [3]},
+        {"seeds": [7, 3, 5], "learning_rate": [0.05, 0.3], "members_per_chunk": 3},
+        {"seeds": [3, 0], "member_map": "vmap", "remat": True},
     ],
     ids=["alone", "grid in chunks", "vmap and remat"],
 )
 def test_a_seed_trains_the_same_in_any_company(together, tmp_path, settings):
     cbm_jax.train(lamps(), out=tmp_path, **JOINT | settings)
-    assert_close(weights(tmp_path, seed=2, learning_rate=0.05), weights(together, seed=2), 1e-4)
-    assert np.abs(weights(together, seed=2) - weights(together, seed=1)).max() > 0.1
+    assert_close(weights(tmp_path, seed=3, learning_rate=0.05), weights(together, seed=3), 1e-4)
+    assert np.abs(weights(together, seed=3) - weights(together, seed=1)).max() > 0.1
 
 
 def test_streaming_trains_the_same(together, tmp_path):
     pytest.importorskip("grain")
-    cbm_jax.train(lamps(), out=tmp_path, seeds=[2], stream="always", **JOINT)
-    assert_close(weights(tmp_path), weights(together, seed=2), 1e-4)
+    cbm_jax.train(lamps(), out=tmp_path, seeds=[3], stream="always", **JOINT)
+    assert_close(weights(tmp_path), weights(together, seed=3), 1e-4)
 
 
 @pytest.mark.parametrize("workers", [0, 1, 2])
@@ -57,10 +57,10 @@ def test_workers_do_not_change_the_batches(workers):
 
 
 def test_a_diverged_member_is_reported_and_harms_no_other(together, tmp_path, caplog):
-    grid = {"seeds": [2], "learning_rate": [1e30, 0.05], "measures": "accuracy"}
+    grid = {"seeds": [3], "learning_rate": [1e30, 0.05], "measures": "accuracy"}
     cbm_jax.run(lamps(), out=tmp_path, **JOINT | grid)
-    assert "member 0 (seed 2, rate 1e+30) diverged" in caplog.text
-    assert_close(weights(tmp_path, member=1), weights(together, seed=2), 1e-4)
+    assert "member 0 (seed 3, rate 1e+30) diverged" in caplog.text
+    assert_close(weights(tmp_path, member=1), weights(together, seed=3), 1e-4)
     rows = [row for row in read_csv(tmp_path / "results.csv") if row["metric"] == "task_accuracy"]
     assert {(r["learning_rate"], r["value"] == "nan", r["n_undefined"]) for r in rows} == {
         ("1e+30", True, "1"),
@@ -153,11 +153,11 @@ def test_seeds_draw_different_dropout_masks():
 
 
 def test_bfloat16_keeps_float32_weights_and_learns_alike(together, tmp_path):
-    cbm_jax.train(lamps(), out=tmp_path, seeds=[2], precision="bfloat16", **JOINT)
+    cbm_jax.train(lamps(), out=tmp_path, seeds=[3], precision="bfloat16", **JOINT)
     model = cbm_jax.load_model(tmp_path)
     assert {leaf.dtype.name for leaf in jax.tree.leaves(model.variables)} == {"float32"}
     assert "bf16" in str(jax.make_jaxpr(model.concept_logits)(np.zeros((1, 16, 16, 3), "f")))
     losses = (
-        history(out, "joint_sigmoid", seed=2).curves["train_loss"] for out in (tmp_path, together)
+        history(out, "joint_sigmoid", seed=3).curves["train_loss"] for out in (tmp_path, together)
     )
     assert_close(*losses, 0.02)
