@@ -5,7 +5,7 @@ EXTRAS ?=
 comma := ,
 with = .[$(1)$(if $(EXTRAS),$(comma)$(EXTRAS))]
 
-# Environments are installed without bytecode, which is quicker; Python then keeps what it needs.
+# The large environments are installed without bytecode, which is quicker; Python keeps what it needs.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint docs parity bench
@@ -39,7 +39,7 @@ bench: .venv-peers/.peers$(EXTRAS)
 	touch $@
 
 .venv/.test$(EXTRAS): pyproject.toml | .venv/bin/pip
-	.venv/bin/pip install --quiet --editable '$(call with,test)'
+	.venv/bin/pip install --quiet --no-compile --editable '$(call with,test)'
 	touch $@
 
 .venv-peers/.peers$(EXTRAS): pyproject.toml | .venv-peers/bin/pip

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import sys
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +51,7 @@ def measure(folder: Path) -> list[list[object]]:
     """Means over seeds, for each dataset, mode, bottleneck and rule."""
     run = TrainedRun(RunFolder(folder))
     data = functools.cache(functools.partial(reload, run.folder, run.config))
-    found: dict[tuple[str, ...], list[tuple[float, ...]]] = {}
+    found: dict[tuple[str, ...], list[tuple[Any, ...]]] = {}
     for entry in run.entries:
         model, test = run.load(entry), data(entry.experiment.predictor_dataset).splits["test"]
         prediction = model.predict(test.images[:SAMPLES])

@@ -99,9 +99,10 @@ def predict(
         logits = fetch(_predict(learner, layout, variables, own, None))
         return jax.tree.map(lambda x: x[:, 0], logits)
 
-    # The shape of a call does not depend on the number of samples, so one program serves all.
+    # Every call has one shape, so one program serves all splits but the smallest.
     batch = learner.stage.recipe.batch_size if inputs.dtype == np.uint8 else 256 * layout.columns
-    batches = int(np.clip(_BYTES_PER_PREDICTION_CALL // (batch * inputs[0].nbytes), 1, 8))
+    fitting = _BYTES_PER_PREDICTION_CALL // (batch * inputs[0].nbytes)
+    batches = max(1, min(fitting, 8, -(-len(inputs) // batch)))
     sharding = layout.sharding(PartitionSpec(None, "data"))
     parts = []
     for first in range(0, len(inputs), batches * batch):

@@ -9,7 +9,11 @@ from nbclient import NotebookClient
 
 from tests.support import ROOT, build_wheel
 
-SMALL = {"SAMPLES, SEEDS": "150, 1", "EPOCHS, SEEDS": "1, 1", "SAMPLES, EPOCHS": "400, 3"}
+SMALL = {
+    "SAMPLES, EPOCHS, SEEDS": "300, 2, 1",
+    "EPOCHS, SEEDS": "1, 1",
+    "SAMPLES, EPOCHS": "400, 3",
+}
 EXPECTED = {"first_sweep": "Corrected: ", "your_own_data": "class-level", "audit_pytorch": "OIS 0."}
 
 
@@ -28,6 +32,7 @@ def test_a_notebook_runs(file, tmp_path):
     # The notebook's own line installs the wheel, into a folder that comes first on the path.
     site.mkdir()
     apart = {"PIP_TARGET": str(site), "PIP_NO_DEPS": "1", "PYTHONPATH": str(site)}
+    apart["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "0"
     NotebookClient(notebook, timeout=600).execute(cwd=tmp_path, env=os.environ | apart)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert outputs[-1].text.startswith(str(site))
