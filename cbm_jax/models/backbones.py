@@ -40,9 +40,10 @@ class VGG(Backbone):
         index = 0  # torchvision numbers the ReLUs and pools too
         for width, depth in zip((64, 128, 256, 512, 512), self.depths, strict=True):
             for layer in range(depth):
-                x = Conv(width, 3, use_bias=True, name=f"features.{index}")(x)
+                conv = Conv(width, 3, use_bias=True, name=f"features.{index}")
+                x, bias = conv(x, add_bias=not train), conv.variables["params"]["bias"]
                 pool = _halve if layer == depth - 1 else None
-                x = norm_relu_pool(x, f"features.{index + 1}", train, pool)
+                x = norm_relu_pool(x, f"features.{index + 1}", train, pool, offset=bias)
                 index += 4 if pool else 3
         return x
 

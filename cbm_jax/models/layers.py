@@ -26,24 +26,27 @@ class Conv(nn.Module):
     use_bias: bool = False
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, add_bias: bool = True) -> jax.Array:
         start = nn.initializers.variance_scaling(2, "fan_out", "normal")
         kernel = self.param("kernel", start, (self.size, self.size, x.shape[-1], self.features))
         y = conv2d(x, kernel.astype(x.dtype), stride=self.stride, padding=(self.size - 1) // 2)
         if self.use_bias:
             bias = self.param("bias", nn.initializers.zeros, (self.features,))
-            y += bias.astype(x.dtype)[None, None, None]
+            y = y + bias.astype(x.dtype)[None, None, None] if add_bias else y
         return checkpoint_name(y, CONV_OUTPUT)
 
 
 class BatchNorm(nn.Module):
     """Keeps the unbiased variance with momentum 0.1, as PyTorch does; Flax's own does neither.
 
-    In training it can apply a `max_pool` too: see `norm_relu_pool`.
+    In training it can apply a `max_pool` too: see `norm_relu_pool`. There it would also subtract
+    any bias again, so that may be left out of `x`, and given as `offset` for the running mean.
     """
 
     @nn.compact
-    def __call__(self, x: jax.Array, train: bool, max_pool: Pool | None = None) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, train: bool, max_pool: Pool | None = None, offset: Any = 0
+    ) -> jax.Array:
         channels, axes = x.shape[-1:], tuple(range(x.ndim - 1))
         scale = self.param("scale", nn.initializers.ones, channels)
         bias = self.param("bias", nn.initializers.zeros, channels)
@@ -59,7 +62,7 @@ class BatchNorm(nn.Module):
             mean = wide.mean(axes)
             var = jnp.maximum(jnp.square(wide).mean(axes) - jnp.square(mean), 0)
             count = x.size // x.shape[-1]
-            running_mean.value = 0.9 * running_mean.value + 0.1 * mean
+            running_mean.value = 0.9 * running_mean.value + 0.1 * (mean + offset)
             running_var.value = 0.9 * running_var.value + 0.1 * var * (count / max(count - 1, 1))
             if max_pool:
                 # Normalising is monotonic in each channel, so the pool can go first. That leaves a
@@ -70,10 +73,12 @@ class BatchNorm(nn.Module):
         return y.astype(x.dtype)
 
 
-def norm_relu_pool(x: jax.Array, name: str, train: bool, max_pool: Pool | None = None) -> jax.Array:
+def norm_relu_pool(
+    x: jax.Array, name: str, train: bool, max_pool: Pool | None = None, offset: Any = 0
+) -> jax.Array:
     """Batch norm, ReLU and max pool. Training takes them in a cheaper order, to the same effect."""
     if train:
-        return nn.relu(BatchNorm(name=name)(x, train, max_pool))
+        return nn.relu(BatchNorm(name=name)(x, train, max_pool, offset))
     x = nn.relu(BatchNorm(name=name)(x, train))
     return max_pool(x) if max_pool else x
 

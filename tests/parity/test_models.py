@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from torch import nn
 
 import cbm_jax
 from cbm_jax.metrics import helpers, impurity
-from cbm_jax.models.state_dict import to_state_dict
+from cbm_jax.models.state_dict import to_state_dict, to_variables
 from cbm_jax.ops.compiling import run_once
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.settings.groups import DataSettings, ExecutionSettings, TrainSettings
@@ -18,6 +20,7 @@ from cbm_jax.training.history import History
 from cbm_jax.training.member import Batch, Knobs
 from cbm_jax.workflows.training import Training
 from experiments.baseline import measures, models
+from experiments.benchmark.ours import VGGConvolutions
 from tests.support import lamps
 
 
@@ -208,3 +211,17 @@ def test_ois_matches_one_helper_at_a_time(agree, samples):
             agree(logits[j, i], scores, 2e-3)
             matrices[kind, i, j] = roc_auc_score(true[trial.held_out, j], scores)
     assert result.score == pytest.approx(np.linalg.norm(matrices[0] - matrices[1]) / 1.5, abs=0.01)
+
+
+def test_vgg_in_training_keeps_pytorchs_statistics(agree):
+    """Our convolutions leave their biases to the batch norms there."""
+    theirs, (x, tensor) = models.unsettle(models.encoder("vgg11_convolutions", 3)), images(32, 8)
+    module = VGGConvolutions(3, (1, 1, 2, 2, 2))
+    tensors = {name: value.numpy().copy() for name, value in theirs.state_dict().items()}
+    variables = to_variables(tensors, jax.eval_shape(module.init, jax.random.key(0), x), "")
+    apply = jax.jit(functools.partial(module.apply, train=True, mutable="batch_stats"))
+    logits, updated = apply(variables, x)
+    agree(logits, theirs.train()(tensor), 1e-3)
+    for name, values in to_state_dict(updated).items():
+        if "running" in name:
+            agree(values, theirs.state_dict()[name], 1e-4)
