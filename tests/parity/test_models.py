@@ -217,7 +217,7 @@ def test_vgg_in_training_keeps_pytorchs_statistics(agree):
     """Our convolutions leave their biases to the batch norms there."""
     theirs, (x, tensor) = models.unsettle(models.encoder("vgg11_convolutions", 3)), images(32, 8)
     module = VGGConvolutions(3, (1, 1, 2, 2, 2))
-    tensors = {name: value.numpy().copy() for name, value in theirs.state_dict().items()}
+    tensors = {k: v.numpy().copy() for k, v in theirs.state_dict().items() if v.ndim}
     variables = to_variables(tensors, jax.eval_shape(module.init, jax.random.key(0), x), "")
     apply = jax.jit(functools.partial(module.apply, train=True, mutable="batch_stats"))
     logits, updated = apply(variables, x)
