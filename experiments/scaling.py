@@ -51,7 +51,9 @@ def members(count: int) -> str:
 
 
 def streaming(count: int) -> str:
-    """Resident memory leaves out mapped files, which are the page cache."""
+    """Resident memory leaves out mapped files, which are the page cache. Run it twice: the
+    first run also draws the images.
+    """
     peak = 0
 
     def watch() -> None:
@@ -61,14 +63,14 @@ def streaming(count: int) -> str:
             time.sleep(0.05)
 
     threading.Thread(target=watch, daemon=True).start()
-    train = cbm_jax.load_dataset("poker_cards", num_samples=count).splits["train"]
-    samples, steps = Samples(train.images, train.concepts, train.labels), len(train) // 32
     training, _ = _train("poker_cards", num_samples=count, seeds=0, stream="always")
+    resident, train = peak, cbm_jax.load_dataset("poker_cards", num_samples=count).splits["train"]
+    samples, steps = Samples(train.images, train.concepts, train.labels), len(train) // 32
     began = time.perf_counter()
     for block in Feed(samples, [0], 32, 64, Layout.over(jax.devices()), True).blocks(0, steps):
         block.streamed.block_until_ready()
     supply = len(train) / (time.perf_counter() - began)
-    return f"{peak} MB resident; input {supply:.0f} images/s, training {len(train) / training:.0f}"
+    return f"{resident} MB; input {supply:.0f} images/s, training {len(train) / training:.0f}"
 
 
 def ois(count: int) -> str:

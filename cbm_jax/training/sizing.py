@@ -17,7 +17,6 @@ from data_pipelines.errors import InputError
 
 _USABLE_SHARE = 0.7
 _MOST_RESIDENT_ON_CPU = 2**28  # The page cache keeps a larger file just as near, without a copy.
-_STREAMED_BYTES_PER_CALL = 2**25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,8 +81,9 @@ def size_stage(
     usable, data = int(_USABLE_SHARE * device_memory()), samples * _bytes(sample)
     large = data > (_MOST_RESIDENT_ON_CPU if on_cpu else usable / 4) or jax.process_count() > 1
     stream = sees_images and (settings.stream == "always" or (settings.stream == "auto" and large))
+    streamed = 2**23 if on_cpu else 2**25  # bytes a call; a few calls' worth wait in the queue
     each = held + working * vectorised
-    fixed = (4 * _STREAMED_BYTES_PER_CALL if stream else data) + working * (not vectorised)
+    fixed = (4 * streamed if stream else data) + working * (not vectorised)
     chunk = settings.members_per_chunk or layout.rows * max(1, (usable - fixed) // each)
     chunks = math.ceil(len(stage.members) / chunk)
     if not settings.members_per_chunk:  # Even chunks mostly share one compiled program.
@@ -94,6 +94,6 @@ def size_stage(
     # A call should be long enough to hide its overhead, and short enough to heed a signal soon.
     steps = (2**31 if on_cpu else 2**37) // max(working * per_row, 1)
     if stream:
-        steps = min(steps, _STREAMED_BYTES_PER_CALL // (per_row * batch_size * _bytes(sample)))
+        steps = min(steps, streamed // (per_row * batch_size * _bytes(sample)))
     steps = int(np.clip(steps, 2, min(256, max(2, learner.steps_per_epoch))))
     return Sizing(layout, chunk, steps, stream, fixed + per_row * each, parameters)

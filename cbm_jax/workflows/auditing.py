@@ -76,7 +76,7 @@ def audit_run(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings
         finally:
             stop = True
     wait_for_all_hosts("audited")
-    log.info("Audited %d models in %.0f s.", len(run.entries), time.monotonic() - began)
+    log.info("Audited the models in %.0f s.", time.monotonic() - began)
 
     datasets = {
         (task.entry.experiment.dataset, task.data.name): task.data.description for task in tasks
