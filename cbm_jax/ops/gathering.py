@@ -34,11 +34,10 @@ def apart(function: Callable[..., jax.Array], *operands: jax.Array) -> jax.Array
     read. It drops optimisation barriers before fusing, but it cannot fuse across a branch that it
     cannot decide.
     """
-    result = jax.eval_shape(function, *operands)
     return lax.cond(
         lax.optimization_barrier(jnp.array(True)),
         function,
-        lambda *_: jnp.zeros(result.shape, result.dtype),
+        lambda *operands: jnp.zeros_like(function(*operands)),  # Its type, under shard_map too.
         *operands,
     )
 

@@ -110,3 +110,11 @@ def test_padding_is_pytorchs_and_same_is_laxs():
 def test_mistakes(shape, keywords, message):
     with pytest.raises(ValueError, match=message):
         conv2d(jnp.ones((1, 4, 4, 1)), jnp.ones(shape), **keywords)
+
+
+@pytest.mark.parametrize("channels", [3, 32])
+def test_it_runs_inside_a_users_shard_map(channels):
+    mesh, rows = jax.sharding.Mesh(jax.devices()[:1], ("rows",)), jax.P("rows")
+    x, kernel = np.ones((8, 16, 16, channels), "f"), np.ones((3, 3, channels, channels), "f")
+    sharded = jax.shard_map(lambda x: conv2d(x, kernel), mesh=mesh, in_specs=rows, out_specs=rows)
+    np.testing.assert_allclose(jax.jit(sharded)(x), 9 * channels, rtol=1e-4)
