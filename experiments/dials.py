@@ -20,9 +20,8 @@ from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.results import read_results
 from cbm_jax.runs.trained import TrainedRun
 from cbm_jax.workflows.datasets import load_beside
-from data_pipelines.files import write_csv
 from data_pipelines.generators.hands import CLASS_LEVEL_HANDS
-from experiments.redraw.tables import rounded
+from experiments.redraw.tables import write_spreads
 
 FIXED_CARDS = np.unique(CLASS_LEVEL_HANDS)
 ACCURACIES = ("task_accuracy", "concept_exact_match")
@@ -42,12 +41,13 @@ def gather(folders: Sequence[Path]) -> Settings:
     found: dict[tuple[float, float], list[list[float]]] = {}
     for folder in folders:
         run = TrainedRun(RunFolder(folder))
+        # A run's datasets differ only in their dials, which this sets to zero.
+        plain = load_beside("poker_cards", run.config.datasets[0]).dataset.splits["test"]
         for card in read_results(run.folder).cards:
             name, scores = card.identity["dataset"], card.scores
             if (card.identity["mode"], card.identity["scored_on"]) != ("independent", name):
                 continue
             record = run.config.dataset(name)
-            plain = load_beside("poker_cards", record).dataset.splits["test"]
             entry = run.pick({k: card.identity[k] for k in ("dataset", "mode", "member")})
             prediction = run.load(entry).predict(plain.images)
             second = [
@@ -92,12 +92,8 @@ def plot(settings: Settings, dial: int) -> Figure:
 
 def main(out: Path, *folders: Path) -> None:
     settings = gather(folders)
-    rows = (
-        [*dials, *rounded(*(v for s in spreads.values() for v in (s.mean, s.deviation)))]
-        for dials, spreads in settings.items()
-    )
-    header = [name + suffix for name in COLUMNS for suffix in ("", "_sd")]
-    write_csv(out / "dials.csv", [*DIALS, *header], rows)
+    rows = [(dials, spreads.values()) for dials, spreads in settings.items()]
+    write_spreads(out / "dials.csv", list(DIALS), COLUMNS, rows)
     with styled():
         for dial, name in enumerate(DIALS):
             save(plot(settings, dial), out / f"{name}.png")

@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from cbm_jax import attribution, metrics
+from cbm_jax.attribution.rules import divide
+from cbm_jax.metrics.accuracy import PRESENT
 from cbm_jax.models.model import Model, bottleneck_values
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.trained import TrainedRun
@@ -32,7 +34,7 @@ def positive_weights(layer: attribution.Layer, relevance: jax.Array) -> jax.Arra
     """
     weight = jnp.maximum(layer.weight, 0)
     total = layer.forward(layer.input, weight)
-    return layer.input * layer.backward(relevance / jnp.where(total == 0, 1, total), weight)
+    return layer.input * layer.backward(divide(relevance, total), weight)
 
 
 RULES = {
@@ -55,7 +57,10 @@ def measure(folder: Path) -> list[list[object]]:
     for entry in run.entries:
         model, test = run.load(entry), data(entry.experiment.predictor_dataset).splits["test"]
         prediction = model.predict(test.images[:SAMPLES])
-        values, present = bottleneck_values(model, prediction.concepts), prediction.concepts >= 0.5
+        values, present = (
+            bottleneck_values(model, prediction.concepts),
+            prediction.concepts >= PRESENT,
+        )
         for rule in RULES:
             relevance = np.asarray(_relevance(rule, model, values, prediction.task.argmax(1)))
             key = entry.experiment.dataset, entry.variant.mode, entry.variant.bottleneck, rule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -91,23 +91,24 @@ task_loss = functional.cross_entropy
 
 def independent(
     data: Dataset,
-    seed: int,
+    seeds: Iterable[int],
     encoder_name: str,
     *,
     device: torch.device | str = "cpu",
     **settings: Any,
-) -> tuple[nn.Module, nn.Module, float]:
-    """An encoder, its predictor, and the encoder's validation loss. `settings` go to its `fit`."""
+) -> Iterator[tuple[nn.Module, nn.Module, float]]:
+    """Each seed's encoder, predictor and encoder loss. `settings` go to the encoder's `fit`."""
     (images, concepts, labels), (val_images, val_concepts, val_labels) = (
         [torch.tensor(a, device=device) for a in (s.images, s.concepts, s.labels.astype(int))]
         for s in (data.splits["train"], data.splits["val"])
     )
-    torch.manual_seed(seed)
-    encoder: Any = models.encoder(encoder_name, len(data.concept_names))
-    encoder.to(device, memory_format=torch.channels_last)
-    pairs = (images, concepts), (val_images, val_concepts)
-    loss = fit(encoder, concept_loss, *pairs, rate=0.02, decay=0.05, **settings)
-    predictor = models.predictor(len(data.concept_names), len(data.class_names)).to(device)
-    pairs = (concepts, labels), (val_concepts, val_labels)
-    fit(predictor, task_loss, *pairs, epochs=30, rate=0.01, decay=0.1)
-    return encoder, predictor, loss
+    for seed in seeds:
+        torch.manual_seed(seed)
+        encoder: Any = models.encoder(encoder_name, len(data.concept_names))
+        encoder.to(device, memory_format=torch.channels_last)
+        pairs = (images, concepts), (val_images, val_concepts)
+        loss = fit(encoder, concept_loss, *pairs, rate=0.02, decay=0.05, **settings)
+        predictor = models.predictor(len(data.concept_names), len(data.class_names)).to(device)
+        pairs = (concepts, labels), (val_concepts, val_labels)
+        fit(predictor, task_loss, *pairs, epochs=30, rate=0.01, decay=0.1)
+        yield encoder, predictor, loss

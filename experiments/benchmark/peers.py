@@ -103,16 +103,16 @@ def sweep(case: Case, way: str, folder: Path) -> Side:
 
     def run() -> list[float]:
         data, losses = sources.load("poker_cards", Options()), []
-        for seed in range(work.SWEEP_SEEDS):
-            *halves, loss = training.independent(
-                data,
-                seed,
-                "compact",
-                device=DEVICE,
-                epochs=work.SWEEP_EPOCHS,
-                shift=4,
-                compiled=way == "compiled",
-            )
+        trained = training.independent(
+            data,
+            range(work.SWEEP_SEEDS),
+            "compact",
+            device=DEVICE,
+            epochs=work.SWEEP_EPOCHS,
+            shift=4,
+            compiled=way == "compiled",
+        )
+        for seed, (*halves, loss) in enumerate(trained):
             torch.save(nn.ModuleList(halves).state_dict(), folder / f"{way}-{seed}.pt")
             losses.append(loss)
         return losses

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -49,16 +49,29 @@ def rounded(*values: float) -> list[float | str]:
     return ["" if np.isnan(value) else round(float(value), 4) for value in values]
 
 
+def write_spreads(
+    path: Path,
+    keys: Sequence[str],
+    columns: Sequence[str],
+    rows: Iterable[tuple[Sequence[object], Iterable[Spread]]],
+) -> None:
+    """A row has its values of `keys`, then each column's mean and standard deviation."""
+    header = [name + suffix for name in columns for suffix in ("", "_sd")]
+    lines = (
+        [*key, *rounded(*(v for s in spreads for v in (s.mean, s.deviation)))]
+        for key, spreads in rows
+    )
+    write_csv(path, [*keys, *header], lines)
+
+
 def write_means(path: Path, summary: Summary) -> None:
     columns = measured(summary.groups, [name for names in TABLES.values() for name in names])
-    rows = []
-    for panel in summary.panels:
-        for group in panel.groups:
-            spreads = [spread(group, name) for name in columns]
-            figures = rounded(*(value for s in spreads for value in (s.mean, s.deviation)))
-            rows.append([panel.title, group.title, len(group.cards), *figures])
-    header = [name + suffix for name in columns for suffix in ("", "_sd")]
-    write_csv(path, ["data", "model", "seeds", *header], rows)
+    rows = [
+        ((panel.title, group.title, len(group.cards)), [spread(group, name) for name in columns])
+        for panel in summary.panels
+        for group in panel.groups
+    ]
+    write_spreads(path, ("data", "model", "seeds"), columns, rows)
 
 
 def markdown(panels: Sequence[Panel]) -> str:
