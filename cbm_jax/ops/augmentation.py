@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from cbm_jax.ops.gathering import materialize
+from cbm_jax.ops.gathering import apart
 from cbm_jax.settings.recipes import Augmentation
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -39,7 +39,9 @@ def _move(image: jax.Array, how: Augmentation, draws: jax.Array) -> jax.Array:
         places = rows[:, None] * size[1] + columns[None]
         pixels = image.reshape(-1, 3).at[places]
         image = pixels.get(mode="promise_in_bounds", wrap_negative_indices=False)
-        image = lax.platform_dependent(image, cpu=materialize, default=lambda image: image)
+        image = lax.platform_dependent(
+            image, cpu=lambda image: apart(jnp.asarray, image), default=jnp.asarray
+        )
     return image / jnp.float32(255)
 
 

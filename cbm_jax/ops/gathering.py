@@ -15,19 +15,18 @@ def take_pixels(
     """Returns `run` pixels from each `x[image, row, column]` on, as `(places, run x channels)`.
 
     They must lie inside `x`. One gather is several times faster than stacking shifted slices, if
-    its result goes to `apart`.
+    it runs in `apart`.
     """
     _, height, width, channels = x.shape
     starts = ((image * height + row) * width + column).reshape(-1, 1)
     dimensions = lax.GatherDimensionNumbers((1,), (), (0,))
-    flat = materialize(x).ravel()
     return lax.gather(
-        flat, starts * channels, dimensions, (run * channels,), mode="promise_in_bounds"
+        x.ravel(), starts * channels, dimensions, (run * channels,), mode="promise_in_bounds"
     )
 
 
 def apart(function: Callable[..., jax.Array], *operands: jax.Array) -> jax.Array:
-    """Returns `function(*operands)`, and makes the compiler write the operands to memory first.
+    """Returns `function(*operands)`, with the operands and the result written to memory.
 
     Left alone, it fuses a reshape into the gather before it, which then copies one number at a
     time. And it fuses into a gather whatever produces its input, which is then recomputed at each
@@ -40,7 +39,3 @@ def apart(function: Callable[..., jax.Array], *operands: jax.Array) -> jax.Array
         lambda *operands: jnp.zeros_like(function(*operands)),  # Its type, under shard_map too.
         *operands,
     )
-
-
-def materialize(x: jax.Array) -> jax.Array:
-    return apart(lambda x: x, x)

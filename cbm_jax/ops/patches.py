@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,21 +14,22 @@ from cbm_jax.ops.gathering import apart, take_pixels
 from cbm_jax.ops.geometry import Geometry, Pair, pad
 
 
-def _with_patches(
-    use: Callable[[jax.Array], jax.Array], x: jax.Array, window: Sequence[int], geometry: Geometry
-) -> jax.Array:
-    """Calls `use` on `(images x output pixels, window pixels x channels)`."""
+def _patches(x: jax.Array, window: Sequence[int], geometry: Geometry) -> jax.Array:
+    """`(images x output pixels, window pixels x channels)`."""
     size = geometry.output_size(x.shape[1:3], window)
     (down, across), (row_step, column_step) = geometry.stride, geometry.dilation
     x = pad(x, *geometry.padding)
     if tuple(window) == (1, 1):
-        return use(x[:, ::down, ::across].reshape(-1, x.shape[-1]))
+        return x[:, ::down, ::across].reshape(-1, x.shape[-1])
     run = window[1] if column_step == 1 else 1
-    image, row, column, i, j = jnp.indices(
-        (len(x), *size, window[0], window[1] // run), sparse=True
-    )
-    runs = take_pixels(x, image, row * down + i * row_step, column * across + j * column_step, run)
-    return apart(lambda runs: use(runs.reshape(len(x) * size[0] * size[1], -1)), runs)
+
+    def runs(x: jax.Array) -> jax.Array:
+        shape = (len(x), *size, window[0], window[1] // run)
+        image, row, column, i, j = jnp.indices(shape, sparse=True)
+        top, left = row * down + i * row_step, column * across + j * column_step
+        return take_pixels(x, image, top, left, run)
+
+    return apart(runs, x).reshape(len(x) * size[0] * size[1], -1)
 
 
 def _project_then_shift(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
@@ -50,8 +51,7 @@ def forward(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
     *window, inputs, outputs = kernel.shape
     if geometry.stride == (1, 1) and 2 * outputs <= inputs and window != [1, 1]:
         return _project_then_shift(x, kernel, geometry)
-    matrix = kernel.reshape(-1, outputs)
-    y = _with_patches(lambda patches: patches @ matrix, x, window, geometry)
+    y = _patches(x, window, geometry) @ kernel.reshape(-1, outputs)
     return y.reshape(len(x), *geometry.output_size(x.shape[1:3], window), outputs)
 
 
@@ -86,5 +86,5 @@ def input_gradient(dy: jax.Array, kernel: jax.Array, size: Pair, geometry: Geome
 
 def kernel_gradient(x: jax.Array, dy: jax.Array, window: Pair, geometry: Geometry) -> jax.Array:
     rows = dy.reshape(-1, dy.shape[-1])
-    product = _with_patches(lambda p: jnp.einsum("pi,po->io", p, rows), x, window, geometry)
+    product = jnp.einsum("pi,po->io", _patches(x, window, geometry), rows)
     return product.reshape(*window, x.shape[-1], dy.shape[-1])

@@ -62,9 +62,13 @@ def _cut(matrix: np.ndarray, x: jax.Array, corner: Pair, tiles: Pair, tile: int)
         (before, (count - 1) * tile + side - before - n)
         for before, count, n in zip(corner, tiles, x.shape[1:3], strict=True)
     )
-    i, j, image, down, across = jnp.indices((side, side, len(x), *tiles), sparse=True)
-    squares = take_pixels(pad(x, rows, columns), image, down * tile + i, across * tile + j)
-    return apart(lambda s: _apply(matrix, s.reshape(side * side, -1, x.shape[-1])), squares)
+
+    def squares(x: jax.Array) -> jax.Array:
+        i, j, image, down, across = jnp.indices((side, side, len(x), *tiles), sparse=True)
+        return take_pixels(x, image, down * tile + i, across * tile + j)
+
+    pixels = apart(squares, pad(x, rows, columns))
+    return _apply(matrix, pixels.reshape(side * side, -1, x.shape[-1]))
 
 
 def _join(squares: jax.Array, size: Pair, tile: int) -> jax.Array:
