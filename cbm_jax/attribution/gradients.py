@@ -14,8 +14,9 @@ from cbm_jax.attribution.explainer import Explainer, Function, Method
 from cbm_jax.attribution.program import Operation, Program, Value, evaluate, path_matches
 from data_pipelines.errors import InputError, listing
 
-_ROWS_AT_ONCE = 32
-_NUMBERS_AT_ONCE = 2**20
+# Each chunk reads all the weights, so it should be large.
+_ROWS_AT_ONCE = 128
+_NUMBERS_AT_ONCE = 2**21
 
 
 def _pull_back(fn: Callable[[Any], jax.Array], x: jax.Array, target: jax.Array) -> jax.Array:
