@@ -163,7 +163,8 @@ class ExecutionSettings(Settings):
 
     member_map: str = option(
         "auto",
-        "Whether a device trains its members in a 'loop' or at once with 'vmap'.",
+        "Whether a device trains its members in a 'loop' or at once with 'vmap'. 'auto' loops over "
+        "large networks, and runs small ones at once: in threads, on a CPU.",
         choices=("auto", "loop", "vmap"),
     )
     members_per_chunk: int | None = option(

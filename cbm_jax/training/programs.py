@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -68,6 +69,33 @@ def train(
 
     own = (state, loss_sum, knobs, active, block.rows, block.own_inputs, block.streamed)
     return layout.map_members(one, own, (block.first, block.steps, data, ratios))
+
+
+def train_in_threads(
+    threads: int,
+    learner: Learner,
+    layout: Layout,
+    state: State,
+    loss_sum: jax.Array,
+    knobs: Knobs,
+    active: jax.Array,
+    block: Block,
+    data: Batch,
+    ratios: np.ndarray,
+) -> tuple[State, jax.Array]:
+    """As `train`, but with a call for each member. A CPU overlaps calls from different threads."""
+    own = fetch((state, loss_sum, knobs, active, block.rows, block.own_inputs, block.streamed))
+
+    def arguments(member: int) -> tuple[Any, ...]:
+        *mine, rows, inputs, streamed = layout.put(jax.tree.map(lambda x: x[[member]], own))
+        return *mine, Block(block.first, block.steps, rows, inputs, streamed), data, ratios
+
+    calls = [arguments(member) for member in range(len(loss_sum))]
+    # Compiled here, since other threads do not see the caller's settings of JAX.
+    compiled = train.lower(learner, layout, *calls[0]).compile()
+    with ThreadPoolExecutor(threads) as pool:
+        results = pool.map(lambda call: fetch(compiled(*call)), calls)
+    return layout.put(jax.tree.map(lambda *parts: np.concatenate(parts), *results))
 
 
 @functools.partial(jax.jit, donate_argnums=0)

@@ -25,8 +25,15 @@ class Sizing:
     members_per_chunk: int
     steps_per_block: int
     stream: bool
+    threads: int  # Members that a CPU trains side by side.
     bytes_per_device: int  # an estimate
     parameters: int
+
+    @property
+    def member_map(self) -> str:
+        if self.layout.vectorised:
+            return "vmap"
+        return f"{self.threads} threads" if self.threads > 1 else "loop"
 
 
 def device_memory() -> int:
@@ -73,9 +80,9 @@ def size_stage(
     parameters, held, working = member_memory(learner, sample)
     working //= columns
 
-    # A small network leaves an accelerator idle unless its members run at once.
-    small = not on_cpu and parameters < 2**21
-    vectorised = settings.member_map == "vmap" or (settings.member_map == "auto" and small)
+    # A small network leaves a device partly idle unless its members run at once.
+    at_once = settings.member_map == "auto" and parameters < 2**21
+    vectorised = settings.member_map == "vmap" or (at_once and not on_cpu)
     layout = Layout.over(jax.devices(), columns, vectorised)
 
     usable, data = int(_USABLE_SHARE * device_memory()), samples * _bytes(sample)
@@ -91,9 +98,17 @@ def size_stage(
     chunk = min(chunk, len(stage.members))
     per_row = layout.padded(chunk) // layout.rows
 
+    threads = 1
+    if at_once and on_cpu and sees_images and jax.device_count() == 1:
+        # At least one for each core, and so many that the last round of members is not a lone one.
+        rounds = max(1, chunk // (os.cpu_count() or 1))
+        room = 1 + (usable - fixed - chunk * each) // (working + held)
+        threads = max(1, min(math.ceil(chunk / rounds), room))
+        fixed += (threads - 1) * (working + held)
+
     # A call should be long enough to hide its overhead, and short enough to heed a signal soon.
     steps = (2**31 if on_cpu else 2**37) // max(working * per_row, 1)
     if stream:
         steps = min(steps, streamed // (per_row * batch_size * _bytes(sample)))
     steps = int(np.clip(steps, 2, min(256, max(2, learner.steps_per_epoch))))
-    return Sizing(layout, chunk, steps, stream, fixed + per_row * each, parameters)
+    return Sizing(layout, chunk, steps, stream, threads, fixed + per_row * each, parameters)

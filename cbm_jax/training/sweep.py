@@ -52,6 +52,7 @@ class Sweep:
     val: Samples
     steps_per_block: int
     stream: bool = False
+    threads: int = 1
 
     def run(
         self,
@@ -68,6 +69,8 @@ class Sweep:
         seeds = [member.seed for member in self.members]
         feed = Feed(self.train, seeds, recipe.batch_size, self.steps_per_block, layout, self.stream)
         ratios, saved_at = balance_ratios(self.train.concepts), time.monotonic()
+        in_threads = functools.partial(programs.train_in_threads, self.threads)
+        train: Any = in_threads if self.threads > 1 else programs.train
 
         with (
             deferred_signals() as signals,
@@ -78,7 +81,7 @@ class Sweep:
                 active = np.zeros(layout.padded(len(seeds)), np.int32)
                 active[: len(seeds)] = history.active
                 own = layout.put((self._knobs(history), active))
-                state, loss_sum = programs.train(
+                state, loss_sum = train(
                     learner, layout, state, loss_sum, *own, block, feed.shared, ratios
                 )
                 loss_sum.block_until_ready()

@@ -123,6 +123,7 @@ class Trainer:
             val,
             sizing.steps_per_block,
             sizing.stream,
+            sizing.threads,
         )
         began = time.monotonic()
         with self._curve_writer(stage, chunk) as on_epoch:

@@ -120,7 +120,7 @@ class Training:
                 lines.append(
                     f"    {stage.name:19} {count} member{'s' * (count > 1)} "
                     f"({sizing.members_per_chunk} at a time, {layout.rows}x{layout.columns} mesh, "
-                    f"{'vmap' if layout.vectorised else 'loop'}{', streamed' * sizing.stream}), "
+                    f"{sizing.member_map}{', streamed' * sizing.stream}), "
                     f"{stage.recipe.epochs} epoch{'s' * (stage.recipe.epochs > 1)}, about "
                     f"{max(0.1, sizing.bytes_per_device / 2**30):.1f} GB a device"
                 )

@@ -26,8 +26,9 @@ def together():
         {"seeds": [3]},
         {"seeds": [7, 3, 5], "learning_rate": [0.05, 0.3], "members_per_chunk": 3},
         {"seeds": [3, 0], "member_map": "vmap", "remat": True},
+        {"seeds": [0, 3], "member_map": "loop"},
     ],
-    ids=["alone", "grid in chunks", "vmap and remat"],
+    ids=["alone", "grid in chunks", "vmap and remat", "loop"],
 )
 def test_a_seed_trains_the_same_in_any_company(together, tmp_path, settings):
     cbm_jax.train(lamps(), out=tmp_path, **JOINT | settings)
@@ -37,8 +38,8 @@ def test_a_seed_trains_the_same_in_any_company(together, tmp_path, settings):
 
 def test_streaming_trains_the_same(together, tmp_path):
     pytest.importorskip("grain")
-    cbm_jax.train(lamps(), out=tmp_path, seeds=[3], stream="always", **JOINT)
-    assert_close(weights(tmp_path), weights(together, seed=3), 1e-4)
+    cbm_jax.train(lamps(), out=tmp_path, seeds=[0, 3], stream="always", **JOINT)
+    assert_close(weights(tmp_path, seed=3), weights(together, seed=3), 1e-4)
 
 
 @pytest.mark.parametrize("workers", [0, 1, 2])
