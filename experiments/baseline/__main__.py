@@ -21,8 +21,9 @@ def main(name: str, out: Path) -> None:
     data = cbm_jax.load_dataset(name)
     test = data.splits["test"]
     out.mkdir(parents=True, exist_ok=True)
-    trained = training.independent(data, range(SEEDS), "compact_local", epochs=4)
-    for seed, (encoder, predictor, _) in enumerate(trained):
+    splits = training.tensors(data)
+    for seed in range(SEEDS):
+        encoder, predictor, _ = training.independent(*splits, seed, "compact_local", epochs=4)
         with torch.no_grad():
             batches = torch.tensor(test.images).split(64)
             logits = torch.cat([encoder(training.prepare(batch)) for batch in batches])

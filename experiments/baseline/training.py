@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -89,26 +89,32 @@ concept_loss = functional.binary_cross_entropy_with_logits
 task_loss = functional.cross_entropy
 
 
-def independent(
-    data: Dataset,
-    seeds: Iterable[int],
-    encoder_name: str,
-    *,
-    device: torch.device | str = "cpu",
-    **settings: Any,
-) -> Iterator[tuple[nn.Module, nn.Module, float]]:
-    """Each seed's encoder, predictor and encoder loss. `settings` go to the encoder's `fit`."""
-    (images, concepts, labels), (val_images, val_concepts, val_labels) = (
-        [torch.tensor(a, device=device) for a in (s.images, s.concepts, s.labels.astype(int))]
+class Split(NamedTuple):
+    images: torch.Tensor
+    concepts: torch.Tensor
+    labels: torch.Tensor
+
+
+def tensors(data: Dataset, device: torch.device | str = "cpu") -> tuple[Split, Split]:
+    """The train and validation splits."""
+    train, val = (
+        Split(
+            *(torch.tensor(a, device=device) for a in (s.images, s.concepts, s.labels.astype(int)))
+        )
         for s in (data.splits["train"], data.splits["val"])
     )
-    for seed in seeds:
-        torch.manual_seed(seed)
-        encoder: Any = models.encoder(encoder_name, len(data.concept_names))
-        encoder.to(device, memory_format=torch.channels_last)
-        pairs = (images, concepts), (val_images, val_concepts)
-        loss = fit(encoder, concept_loss, *pairs, rate=0.02, decay=0.05, **settings)
-        predictor = models.predictor(len(data.concept_names), len(data.class_names)).to(device)
-        pairs = (concepts, labels), (val_concepts, val_labels)
-        fit(predictor, task_loss, *pairs, epochs=30, rate=0.01, decay=0.1)
-        yield encoder, predictor, loss
+    return train, val
+
+
+def independent(
+    train: Split, val: Split, seed: int, encoder_name: str, **settings: Any
+) -> tuple[nn.Module, nn.Module, float]:
+    """The encoder, the predictor and the encoder's loss. `settings` go to the encoder's `fit`."""
+    torch.manual_seed(seed)
+    device, concepts, classes = train.images.device, train.concepts.shape[1], train.labels.max() + 1
+    encoder: Any = models.encoder(encoder_name, concepts)
+    encoder.to(device, memory_format=torch.channels_last)
+    loss = fit(encoder, concept_loss, train[:2], val[:2], rate=0.02, decay=0.05, **settings)
+    predictor = models.predictor(concepts, int(classes)).to(device)
+    fit(predictor, task_loss, train[1:], val[1:], epochs=30, rate=0.01, decay=0.1)
+    return encoder, predictor, loss

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -100,22 +101,24 @@ def train(case: Case, way: str, folder: Path) -> Side:
 
 def sweep(case: Case, way: str, folder: Path) -> Side:
     _precision(True)
+    compiled = way == "compiled"
 
     def run() -> list[float]:
-        data, losses = sources.load("poker_cards", Options()), []
-        trained = training.independent(
-            data,
-            range(work.SWEEP_SEEDS),
-            "compact",
-            device=DEVICE,
-            epochs=work.SWEEP_EPOCHS,
-            shift=4,
-            compiled=way == "compiled",
-        )
-        for seed, (*halves, loss) in enumerate(trained):
+        splits = training.tensors(sources.load("poker_cards", Options()), DEVICE)
+
+        def one(seed: int) -> float:
+            *halves, loss = training.independent(
+                *splits, seed, "compact", epochs=work.SWEEP_EPOCHS, shift=4, compiled=compiled
+            )
             torch.save(nn.ModuleList(halves).state_dict(), folder / f"{way}-{seed}.pt")
-            losses.append(loss)
-        return losses
+            return loss
+
+        if way != "threads":
+            return list(map(one, range(work.SWEEP_SEEDS)))
+        # All seeds side by side, as ours are, each with its share of the cores.
+        torch.set_num_threads(max(1, torch.get_num_threads() // work.SWEEP_SEEDS))
+        with ThreadPoolExecutor(work.SWEEP_SEEDS) as pool:
+            return list(pool.map(one, range(work.SWEEP_SEEDS)))
 
     return Side(run, lambda losses: np.mean(losses, keepdims=True))
 

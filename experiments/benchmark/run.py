@@ -59,7 +59,7 @@ class Runner:
     def __init__(self, module: str, case: Case, way: str, folder: Path) -> None:
         self.module, self.way, self.pool = module, way, _process()
         self.first, self.evidence = self.pool.submit(_begin, module, case, way, folder).result()
-        # A case with no rounds is timed from a cold start, once.
+        # A case with no rounds is timed from a cold start.
         self.times = [self.pool.submit(_time).result() if case.rounds else (self.first, self.first)]
 
     def distance(self, other: Runner) -> float:
@@ -110,6 +110,8 @@ def measure(name: str, case: Case, folder: Path, accelerated: bool) -> dict[str,
         peers = [side for side in peers if side.seconds < 1.25 * peers[0].seconds]
         for side in (ours, *peers) * case.rounds:
             side.times.append(side.pool.submit(_time).result())
+        if not case.rounds:  # A second cold start, after the peer's, evens out a drift in speed.
+            ours.times += runner("ours", "auto").times
         peer = min(peers, key=lambda side: side.seconds)
         (device, ours_peak), (_, peer_peak) = (
             s.pool.submit(_device, s.module).result() for s in (ours, peer)

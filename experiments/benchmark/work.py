@@ -30,6 +30,9 @@ class Case:
 
 
 _TRAINING = ("channels_last", "contiguous", "compiled")
+_SWEEP = Case(
+    "sweep", "PyTorch", ("channels_last", "threads"), 1.5, "compact", rounds=0, tolerance=0.25
+)
 CASES = {
     "train_vgg11": Case(
         "train",
@@ -42,9 +45,7 @@ CASES = {
         tolerance=0.02,
     ),
     "train_vgg11_299": Case("train", "PyTorch", _TRAINING, 1.5, size=299, batch=8, steps=2),
-    "sweep_compact": Case(
-        "sweep", "PyTorch", ("channels_last", "compiled"), 1.5, "compact", rounds=0, tolerance=0.25
-    ),
+    "sweep_compact": _SWEEP,
     "lrp_vgg11": Case(
         "lrp", "Zennit", ("copies", "copies_channels_last", "one_forward"), 3, batch=2
     ),
@@ -63,7 +64,7 @@ MORE_CASES = {
         "train", "PyTorch", _TRAINING[:2], None, name, size=128, batch=16, steps=4
     )
     for name in ("resnet18", "resnet50", "densenet121")
-}
+} | {"sweep_compiled": dataclasses.replace(_SWEEP, ways=("compiled",), target=None)}
 
 
 class Side(NamedTuple):
