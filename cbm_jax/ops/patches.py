@@ -56,32 +56,45 @@ def forward(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
 
 
 def input_gradient(dy: jax.Array, kernel: jax.Array, size: Pair, geometry: Geometry) -> jax.Array:
-    """Convolves `dy` with the flipped kernel, once for each phase of the stride."""
-    inputs, outputs = kernel.shape[2:]
-    down, across = geometry.stride
-    dilation = geometry.dilation
-    if (down, across) != (1, 1):
-        gaps = [(0, 0, d - 1) for d in (*dilation, 1, 1)]
-        kernel, dilation = lax.pad(kernel, jnp.zeros((), kernel.dtype), gaps), (1, 1)
-    rows, columns = -(-kernel.shape[0] // down), -(-kernel.shape[1] // across)
-    extra = [(0, rows * down - kernel.shape[0]), (0, columns * across - kernel.shape[1])]
-    phases = jnp.pad(kernel, [*extra, (0, 0), (0, 0)])
-    phases = phases.reshape(rows, down, columns, across, inputs, outputs)[::-1, :, ::-1]
-    phases = phases.transpose(0, 2, 5, 1, 3, 4).reshape(rows, columns, outputs, -1)
+    """With no stride, this convolves `dy` with the flipped kernel."""
+    if geometry.stride != (1, 1):
+        return _project_then_spread(dy, kernel, size, geometry)
+    rows, columns = (
+        ((taps - 1) * gap - before, (taps - 1) * gap - after)
+        for taps, (before, after), gap in zip(
+            kernel.shape[:2], geometry.padding, geometry.dilation, strict=True
+        )
+    )
+    flipped = kernel[::-1, ::-1].swapaxes(2, 3)
+    return forward(dy, flipped, geometry._replace(padding=(rows, columns)))
 
-    def cover(axis: int, taps: int) -> tuple[Pair, int]:
-        """The padding of `dy` that yields the input's pixels, and where among them it starts."""
-        stride, reach = geometry.stride[axis], (taps - 1) * dilation[axis]
-        skipped, start = divmod(geometry.padding[axis][0], stride)
-        blocks = -(-(start + size[axis]) // stride)
-        return (reach - skipped, blocks + skipped - dy.shape[1 + axis]), start
 
-    (row_padding, top), (column_padding, left) = cover(0, rows), cover(1, columns)
-    blocks = forward(dy, phases, Geometry((1, 1), (row_padding, column_padding), dilation))
-    count, height, width, _ = blocks.shape
-    dx = blocks.reshape(count, height, width, down, across, inputs).transpose(0, 1, 3, 2, 4, 5)
-    dx = dx.reshape(count, height * down, width * across, inputs)
-    return dx[:, top : top + size[0], left : left + size[1]]
+def _project_then_spread(
+    dy: jax.Array, kernel: jax.Array, size: Pair, geometry: Geometry
+) -> jax.Array:
+    """Finds each patch's gradient, and adds it to the blocks of one stride that it covers."""
+    count, height, width, outputs = dy.shape
+    (down, across), ((top, _), (left, _)) = geometry.stride, geometry.padding
+    shares = dy.reshape(-1, outputs) @ kernel.reshape(-1, outputs).T
+    shares = shares.reshape(count, height, width, *kernel.shape[:3])
+
+    def whole_blocks(axis: int) -> tuple[int, int, int]:
+        reach = (kernel.shape[axis] - 1) * geometry.dilation[axis] + 1
+        return 0, -reach % geometry.stride[axis], geometry.dilation[axis] - 1
+
+    fill = [*[(0, 0, 0)] * 3, whole_blocks(0), whole_blocks(1), (0, 0, 0)]
+    shares = lax.pad(shares, jnp.zeros((), shares.dtype), fill)
+    rows, columns = shares.shape[3] // down, shares.shape[4] // across
+    shares = shares.reshape(count, height, width, rows, down, columns, across, -1)
+
+    def block(i: int, j: int) -> jax.Array:
+        own = shares[:, :, :, i, :, j].reshape(count, height, width, -1)
+        return pad(own, (i, rows - 1 - i), (j, columns - 1 - j))
+
+    dx = functools.reduce(operator.add, (block(i, j) for i in range(rows) for j in range(columns)))
+    dx = dx.reshape(*dx.shape[:3], down, across, -1).swapaxes(2, 3)
+    dx = dx.reshape(count, dx.shape[1] * down, dx.shape[3] * across, -1)
+    return pad(dx, (-top, top + size[0] - dx.shape[1]), (-left, left + size[1] - dx.shape[2]))
 
 
 def kernel_gradient(x: jax.Array, dy: jax.Array, window: Pair, geometry: Geometry) -> jax.Array:
