@@ -14,7 +14,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from cbm_jax.models.layers import BatchNorm, Conv, dense, norm_relu_pool
+from cbm_jax.models.layers import BatchNorm, Conv, dense, moments, norm_relu_pool
 from cbm_jax.ops.pooling import adaptive_avg_pool, avg_pool, max_pool
 
 _halve = functools.partial(max_pool, window=2)
@@ -94,19 +94,29 @@ class DenseNet(Backbone):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        def unit(x: jax.Array, name: str, suffix: str, width: int, size: int) -> jax.Array:
-            x = norm_relu_pool(x, f"features.{name}.norm{suffix}", train)
-            return Conv(width, size, name=f"features.{name}.conv{suffix}")(x)
-
         x = Conv(64, 7, stride=2, name="features.conv0")(x.astype(self.dtype or x.dtype))
         x = norm_relu_pool(x, "features.norm0", train, _stem_pool)
-        for level, depth in enumerate(self.depths, 1):
-            for layer in range(1, depth + 1):
-                name = f"denseblock{level}.denselayer{layer}"
-                x = jnp.concatenate([x, unit(unit(x, name, "1", 128, 1), name, "2", 32, 3)], -1)
-            if level < len(self.depths):
-                x = avg_pool(unit(x, f"transition{level}", "", x.shape[-1] // 2, 1), 2)
-        return self.finish(norm_relu_pool(x, "features.norm5", train).mean((1, 2)))
+        for level, depth in enumerate(self.depths[:-1], 1):
+            name = f"features.transition{level}"
+            x = self._block(x, train, level, depth, f"{name}.norm")
+            conv = Conv(x.shape[-1] // 2, 1, name=f"{name}.conv")
+            # The two commute, and pooling first is a quarter of the work. LRP needs them in order.
+            x = conv(avg_pool(x, 2)) if train else avg_pool(conv(x), 2)
+        x = self._block(x, train, len(self.depths), self.depths[-1], "features.norm5")
+        return self.finish(x.mean((1, 2)))
+
+    @nn.nowrap
+    def _block(self, x: jax.Array, train: bool, level: int, depth: int, last: str) -> jax.Array:
+        """Many layers normalise each channel, so in training its moments are found once for all."""
+        known = moments(x) if train else None
+        for layer in range(1, depth + 1):
+            name = f"features.denseblock{level}.denselayer{layer}"
+            y = nn.relu(BatchNorm(name=f"{name}.norm1")(x, train, known=known))
+            y = norm_relu_pool(Conv(128, 1, name=f"{name}.conv1")(y), f"{name}.norm2", train)
+            y = Conv(32, 3, name=f"{name}.conv2")(y)
+            x = jnp.concatenate([x, y], -1)
+            known = known and jax.tree.map(jnp.append, known, moments(y))
+        return nn.relu(BatchNorm(name=last)(x, train, known=known))
 
 
 def backbone(name: str, outputs: int, dtype: Any = None) -> Backbone:

@@ -15,6 +15,7 @@ from cbm_jax.ops import conv2d
 
 CONV_OUTPUT = "conv_output"  # What rematerialisation keeps.
 Pool = Callable[[jax.Array], jax.Array]
+Moments = tuple[jax.Array, jax.Array]
 
 
 class Conv(nn.Module):
@@ -36,16 +37,28 @@ class Conv(nn.Module):
         return checkpoint_name(y, CONV_OUTPUT)
 
 
+def moments(x: jax.Array) -> Moments:
+    """Each channel's mean and mean square, in float32 at least."""
+    wide, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), tuple(range(x.ndim - 1))
+    return wide.mean(axes), jnp.square(wide).mean(axes)
+
+
 class BatchNorm(nn.Module):
     """Keeps the unbiased variance with momentum 0.1, as PyTorch does; Flax's own does neither.
 
     In training it can apply a `max_pool` too: see `norm_relu_pool`. There it would also subtract
     any bias again, so that may be left out of `x`, and given as `offset` for the running mean.
+    `known` is the `moments` of `x`, from a caller that has them already.
     """
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, train: bool, max_pool: Pool | None = None, offset: Any = 0
+        self,
+        x: jax.Array,
+        train: bool,
+        max_pool: Pool | None = None,
+        offset: Any = 0,
+        known: Moments | None = None,
     ) -> jax.Array:
         channels, axes = x.shape[-1:], tuple(range(x.ndim - 1))
         scale = self.param("scale", nn.initializers.ones, channels)
@@ -58,9 +71,8 @@ class BatchNorm(nn.Module):
 
         mean, var = running_mean.value, running_var.value
         if train:
-            wide = x.astype(scale.dtype)
-            mean = wide.mean(axes)
-            var = jnp.maximum(jnp.square(wide).mean(axes) - jnp.square(mean), 0)
+            mean, square = moments(x) if known is None else known
+            var = jnp.maximum(square - jnp.square(mean), 0)
             count = x.size // x.shape[-1]
             running_mean.value = 0.9 * running_mean.value + 0.1 * (mean + offset)
             running_var.value = 0.9 * running_var.value + 0.1 * var * (count / max(count - 1, 1))

@@ -6,12 +6,14 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+import torchvision
 from sklearn.datasets import load_sample_image
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import cbm_jax
 from cbm_jax.metrics import helpers, impurity
+from cbm_jax.models.backbones import DenseNet
 from cbm_jax.models.state_dict import to_state_dict, to_variables
 from cbm_jax.ops.compiling import run_once
 from cbm_jax.runs.folder import RunFolder
@@ -225,3 +227,28 @@ def test_vgg_in_training_keeps_pytorchs_statistics(agree):
     for name, values in to_state_dict(updated).items():
         if "running" in name:
             agree(values, theirs.state_dict()[name], 1e-4)
+
+
+def test_densenet_in_training_has_pytorchs_gradients_and_statistics(agree):
+    """Ours shares moments between layers there, and pools before each transition."""
+    theirs = models.unsettle(torchvision.models.DenseNet(32, (2, 3, 1), num_classes=3)).double()
+    module, x = DenseNet(3, (2, 3, 1)), images(36, 4)[0]
+    tensors = {k: v.numpy().copy() for k, v in theirs.state_dict().items() if v.ndim}
+    variables = to_variables(tensors, jax.eval_shape(module.init, jax.random.key(0), x), "")
+    variables, x = jax.tree.map(lambda leaf: np.asarray(leaf, float), (variables, x))
+
+    def loss(params):
+        logits, updated = module.apply(
+            variables | {"params": params}, x, train=True, mutable="batch_stats"
+        )
+        return (logits**2).sum(), updated
+
+    with jax.enable_x64():
+        slopes, updated = jax.device_get(jax.jit(jax.grad(loss, has_aux=True))(variables["params"]))
+    theirs.train()(torch.tensor(x).permute(0, 3, 1, 2)).square().sum().backward()
+    ours = to_state_dict({"params": slopes, **updated})
+    for name, weight in theirs.named_parameters():
+        agree(ours[name], weight.grad, 1e-5)
+    for name, values in theirs.named_buffers():
+        if "running" in name:
+            agree(ours[name], values, 1e-5)
