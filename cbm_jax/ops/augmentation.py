@@ -38,10 +38,7 @@ def _move(image: jax.Array, how: Augmentation, draws: jax.Array) -> jax.Array:
         rows, columns = ((jnp.arange(n) + offsets[i]).clip(0, n - 1) for i, n in enumerate(size))
         places = rows[:, None] * size[1] + columns[None]
         pixels = image.reshape(-1, 3).at[places]
-        image = pixels.get(mode="promise_in_bounds", wrap_negative_indices=False)
-        image = lax.platform_dependent(
-            image, cpu=lambda image: apart(jnp.asarray, image), default=jnp.asarray
-        )
+        image = _settled(pixels.get(mode="promise_in_bounds", wrap_negative_indices=False))
     return image / jnp.float32(255)
 
 
@@ -68,37 +65,51 @@ def _warp(image: jax.Array, how: Augmentation, draws: jax.Array) -> jax.Array:
     return jax.vmap(resample, in_axes=2, out_axes=2)(image.astype(jnp.float32))
 
 
-def _grey(image: jax.Array) -> jax.Array:
-    red, green, blue = (image[..., i, None] * weight for i, weight in enumerate(_LUMA))
-    return red + green + blue
+def _settled(x: jax.Array) -> jax.Array:
+    """`x`, which a CPU then reads from memory instead of working it out again at each use."""
+    return lax.platform_dependent(x, cpu=lambda x: apart(jnp.asarray, x), default=jnp.asarray)
+
+
+def _grey(planes: jax.Array) -> jax.Array:
+    red, green, blue = (plane * weight for plane, weight in zip(planes, _LUMA, strict=True))
+    return (red + green + blue)[None]
 
 
 def _recolour(image: jax.Array, how: Augmentation, draws: jax.Array) -> jax.Array:
+    if not (how.brightness or how.contrast or how.saturation or how.hue or how.greyscale):
+        return image
+    planes = _settled(image.transpose(2, 0, 1))  # Rows of three numbers would not vectorise.
+
     def stretch(base: jax.Array | float, amount: jax.Array) -> jax.Array:
-        return jnp.clip(base + (1 + amount) * (image - base), 0, 1)
+        return jnp.clip(base + (1 + amount) * (planes - base), 0, 1)
 
     if how.brightness:
-        image = stretch(0, how.brightness * draws[0])
+        planes = stretch(0, how.brightness * draws[0])
     if how.contrast:
-        image = stretch(_grey(image).mean(), how.contrast * draws[1])
+        planes = stretch(_grey(planes).mean(), how.contrast * draws[1])
     if how.saturation:
-        image = stretch(_grey(image), how.saturation * draws[2])
+        planes = stretch(_grey(planes), how.saturation * draws[2])
     if how.hue:
-        image = turn_hue(image, how.hue * draws[3])
+        planes = turn_hue(planes, how.hue * draws[3])
     if how.greyscale:
-        image = jnp.where((draws[4] + 1) / 2 < how.greyscale, _grey(image), image)
-    return image
+        planes = jnp.where((draws[4] + 1) / 2 < how.greyscale, _grey(planes), planes)
+    return _settled(planes).transpose(1, 2, 0)
 
 
-def turn_hue(image: jax.Array, turns: jax.Array | float) -> jax.Array:
-    """Adds `turns` to each pixel's hue in HSV, where a whole turn is 1."""
-    red, green, blue = (image[..., i, None] for i in range(3))
+def turn_hue(planes: jax.Array, turns: jax.Array | float) -> jax.Array:
+    """Adds `turns` to each pixel's hue in HSV, where a whole turn is 1. Colours come first."""
+    red, green, blue = planes
     top = jnp.maximum(jnp.maximum(red, green), blue)
     chroma = top - jnp.minimum(jnp.minimum(red, green), blue)
-    sixths = jnp.select(
-        [top == red, top == green],
-        [green - blue, blue - red + 2 * chroma],
-        red - green + 4 * chroma,
+    sixths = jnp.where(
+        top == red,
+        green - blue,
+        jnp.where(top == green, blue - red + 2 * chroma, red - green + 4 * chroma),
     ) / jnp.where(chroma > 0, chroma, 1)
-    place = (jnp.broadcast_to(np.array([5, 3, 1], "f"), image.shape) + sixths + 6 * turns) % 6
-    return top - chroma * jnp.clip(jnp.minimum(place, 4 - place), 0, 1)
+
+    def plane(start: int) -> jax.Array:
+        place = start + sixths + 6 * turns
+        place -= 6 * jnp.floor(place / 6)  # Many times faster than a remainder.
+        return top - chroma * jnp.clip(jnp.minimum(place, 4 - place), 0, 1)
+
+    return jnp.stack([plane(5), plane(3), plane(1)])

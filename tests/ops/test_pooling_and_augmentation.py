@@ -48,7 +48,7 @@ def test_hue_matches_colorsys():
     pixels[0] = 0.4
     hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in pixels]
     expected = [colorsys.hsv_to_rgb((h - 0.23) % 1, s, v) for h, s, v in hsv]
-    np.testing.assert_allclose(jax.jit(turn_hue)(pixels, -0.23), expected, atol=1e-5)
+    np.testing.assert_allclose(jax.jit(turn_hue)(pixels.T, -0.23).T, expected, atol=1e-5)
 
 
 def augmented(images, how):
