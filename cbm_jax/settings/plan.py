@@ -133,7 +133,9 @@ def plan_experiment(
                     continue
                 parts = encoder, predictor_stage(mode, preset.independent, "concepts", "logit")
             elif mode == "sequential":
-                parts = encoder, predictor_stage(name, preset.sequential, "logits", bottleneck)
+                own = preset.sequential_logit if bottleneck == "logit" else None
+                recipe = own or preset.sequential
+                parts = encoder, predictor_stage(name, recipe, "logits", bottleneck)
             elif mode == "joint":
                 recipe = preset.joint_logit if bottleneck == "logit" else preset.joint
                 parts = (image_stage(name, recipe, bottleneck),) * 2

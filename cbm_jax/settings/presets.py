@@ -25,6 +25,7 @@ class Preset:
     joint: Recipe
     joint_logit: Recipe
     standard: Recipe
+    sequential_logit: Recipe | None = None  # If it differs from `sequential`.
     head: str = "global"
     hidden: int = 128
     deck: str = "classic"
@@ -56,6 +57,8 @@ def _quick(kind: str, encoder: str, pretrained: bool, frozen: bool) -> Preset:
         )
     predictor = Recipe("adamw", 0.01, epochs=30, schedule="one_cycle", weight_decay=0.1)
     joint = replace(concepts, epochs=7 if cards else 10, concept_weight=30.0)
+    # Raw logits are large and nearly all negative, so the usual rates kill a predictor's ReLUs.
+    joint_logit = replace(joint, learning_rate=min(joint.learning_rate, 0.005), epochs=10)
     return Preset(
         encoder,
         image_size=224 if pretrained and encoder != "compact" else 64,
@@ -64,8 +67,9 @@ def _quick(kind: str, encoder: str, pretrained: bool, frozen: bool) -> Preset:
         independent=predictor,
         sequential=predictor,
         joint=joint,
-        joint_logit=joint,
-        standard=joint,
+        joint_logit=joint_logit,
+        standard=joint_logit,
+        sequential_logit=replace(predictor, learning_rate=0.002, epochs=60),
         head="local" if cards else "global",
         deck="large_index",
         num_samples=40_000 if kind == "blackjack" else 10_000,
