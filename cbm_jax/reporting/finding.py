@@ -110,8 +110,8 @@ def find(summary: Summary) -> Finding:
         exact = panels[verdicts.index("unknown")].lead.spread("concept_exact_match").mean
         headline = (
             f"On {panels[verdicts.index('unknown')].title}, every concept is right in "
-            f"{exact:.1%} of "
-            "the test images. Whether they are read from the right pixels was not measured."
+            f"{exact:.1%} of the test images. Whether they are read from the right pixels was "
+            "not measured."
         )
     elif names["unlearned"]:
         headline = "These models have not learned their concepts, so do not rely on them."

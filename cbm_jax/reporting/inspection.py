@@ -22,10 +22,9 @@ def in_words(found: dict[str, Any]) -> str:
     risks = []
     if found["class_level"]:
         risks.append(
-            f"The annotation is class-level: {found['class_level_share']:.0%} of "
-            "samples have their "
-            "class's usual concepts. A model can then report concepts by recognising the class. "
-            "Label what each image shows, if you can."
+            f"The annotation is class-level: {found['class_level_share']:.0%} of samples have "
+            "their class's usual concepts. A model can then report concepts by recognising the "
+            "class. Label what each image shows, if you can."
         )
     if pairs := found["always_together"]:
         words = (f"{p['concepts'][0]} with {p['concepts'][1]} ({p['share']:.0%})" for p in pairs)

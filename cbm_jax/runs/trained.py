@@ -151,6 +151,5 @@ class TrainedRun:
     def _unfinished(self, entry: Entry, stage: str) -> InputError:
         return InputError(
             f"In {self.folder.shown}, the {stage} stage of {entry.experiment.dataset} "
-            "is unfinished "
-            "or damaged. Run the training command again, and it will go on."
+            "is unfinished or damaged. Run the training command again, and it will go on."
         )

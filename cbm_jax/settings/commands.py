@@ -26,8 +26,7 @@ TRAIN = (TrainSettings, DataSettings, ExecutionSettings, ClusterSettings)
 AUDIT = (MeasureSettings, AuditSettings, ClusterSettings)
 _SOURCES = (
     "random_cards, poker_cards, class_level_cards, blackjack, mixed_blackjack, the path "
-    "of a table, "
-    "or cub:DIR, chexpert:DIR, skincon:DIR, cards:DIR or tfds:DIR"
+    "of a table, or cub:DIR, chexpert:DIR, skincon:DIR, cards:DIR or tfds:DIR"
 )
 
 

@@ -26,11 +26,10 @@ TEXTS_BY_DESIGN = {
         ),
         "tutorial": (
             "Get closer to 21 than the dealer, without going over. Picture cards count 10, and an "
-            "ace 1 or 11. A hand is soft while an ace counts 11. The dealer's cards are "
-            "on top, and "
-            "yours below.\n\nHit takes another card. Stand lets the dealer draw, up to "
-            "17. Surrender "
-            "gives up.\n\nA win is +50 points, a loss -50 and a tie 0. Reaching 21 is +75, unless "
+            "ace 1 or 11. A hand is soft while an ace counts 11. The dealer's cards are on top, "
+            "and yours below.\n\n"
+            "Hit takes another card. Stand lets the dealer draw, up to 17. Surrender gives up.\n\n"
+            "A win is +50 points, a loss -50 and a tie 0. Reaching 21 is +75, unless "
             "the dealer does too. Surrendering is -25 on your first move, and a loss after it. The "
             "first game has no advice, and does not count."
         ),

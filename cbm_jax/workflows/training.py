@@ -103,10 +103,9 @@ class Training:
         return self._loaded[-1]
 
     def describe(self) -> str:
-        devices = jax.devices()
+        devices, memory = jax.devices(), device_memory() / 2**30
         lines = [
-            f"Plan: {len(devices)} x {devices[0].device_kind} with "
-            f"{device_memory() / 2**30:.0f} GB, "
+            f"Plan: {len(devices)} x {devices[0].device_kind} with {memory:.0f} GB, "
             f"on {jax.process_count()} host{'s' * (jax.process_count() > 1)}"
         ]
         for trainer in self.trainers:
