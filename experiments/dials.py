@@ -96,7 +96,8 @@ def main(out: Path, *folders: Path) -> None:
     write_spreads(out / "dials.csv", list(DIALS), COLUMNS, rows)
     with styled():
         for dial, name in enumerate(DIALS):
-            save(plot(settings, dial), out / f"{name}.png")
+            if len({dials[dial] for dials in settings}) > 1:
+                save(plot(settings, dial), out / f"{name}.png")
 
 
 if __name__ == "__main__":
