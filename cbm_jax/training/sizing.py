@@ -100,14 +100,14 @@ def size_stage(
 
     threads = 1
     if at_once and on_cpu and sees_images and jax.device_count() == 1:
-        # At least one for each core, and so many that the last round of members is not a lone one.
-        rounds = max(1, chunk // (os.cpu_count() or 1))
+        # A thread for each core, and a few more if that saves a last round with cores idle.
+        rounds = max(1, chunk // max(2, os.cpu_count() or 1))
         room = 1 + (usable - fixed - chunk * each) // (working + held)
         threads = max(1, min(math.ceil(chunk / rounds), room))
         fixed += (threads - 1) * (working + held)
 
     # A call should be long enough to hide its overhead, and short enough to heed a signal soon.
-    steps = (2**31 if on_cpu else 2**37) // max(working * per_row, 1)
+    steps = (2**31 if on_cpu else 2**37) // max(working * per_row // threads, 1)
     if stream:
         steps = min(steps, streamed // (per_row * batch_size * _bytes(sample)))
     steps = int(np.clip(steps, 2, min(256, max(2, learner.steps_per_epoch))))

@@ -36,6 +36,20 @@ def test_a_seed_trains_the_same_in_any_company(together, tmp_path, settings):
     assert np.abs(weights(together, seed=3) - weights(together, seed=1)).max() > 0.1
 
 
+def test_threads_are_planned_only_for_several_small_networks(capsys):
+    if jax.device_count() > 1 or jax.default_backend() != "cpu":
+        pytest.skip("Threads are for a single CPU device.")
+
+    def threaded(**settings):
+        cbm_jax.train(lamps(), out="unused", dry_run=True, modes="joint", **settings)
+        return " threads" in capsys.readouterr().out
+
+    assert threaded(seeds="0-63")
+    assert not threaded(seeds=0)
+    assert not threaded(member_map="loop")
+    assert not threaded(encoder="resnet18", image_size=32)
+
+
 def test_streaming_trains_the_same(together, tmp_path):
     pytest.importorskip("grain")
     cbm_jax.train(lamps(), out=tmp_path, seeds=[0, 3], stream="always", **JOINT)
