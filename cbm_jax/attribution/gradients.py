@@ -14,7 +14,8 @@ from cbm_jax.attribution.explainer import Explainer, Function, Method
 from cbm_jax.attribution.program import Operation, Program, Value, evaluate, path_matches
 from data_pipelines.errors import InputError, listing
 
-# Each chunk reads all the weights, so it should be large.
+# Each chunk reads all the weights, so it should be large. But more steps must not cost more memory.
+_POINTS_AT_ONCE = 32
 _ROWS_AT_ONCE = 128
 _NUMBERS_AT_ONCE = 2**21
 
@@ -55,7 +56,7 @@ def integrated_gradients(
 
     def copies(shape: tuple[int, ...]) -> int:
         fit = min(_ROWS_AT_ONCE // shape[0], _NUMBERS_AT_ONCE // int(np.prod(shape)))
-        chunks = -(-steps // (chunk_size or max(fit, 1)))
+        chunks = -(-steps // (chunk_size or min(max(fit, 1), _POINTS_AT_ONCE)))
         return -(-steps // chunks)
 
     def method(program: Program, x: jax.Array, target: jax.Array, _: Any) -> tuple[Any, Any]:
