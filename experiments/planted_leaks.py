@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from cbm_jax import metrics
+from experiments.output import print_and_save
 
 
 def planted(kind: str, strength: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -36,7 +37,9 @@ def measure(predicted: np.ndarray, true: np.ndarray, labels: np.ndarray) -> dict
 
 
 if __name__ == "__main__":
-    for kind in ("direct", "hidden"):
-        for strength in (0, 0.4, 0.8, 1.2):
-            scores = measure(*planted(kind, strength))
-            print(kind, strength, *(f"{name} {value:.3f}" for name, value in scores.items()))
+    rows = (
+        {"leak": kind, "strength": strength, **measure(*planted(kind, strength))}
+        for kind in ("direct", "hidden")
+        for strength in (0, 0.4, 0.8, 1.2)
+    )
+    print_and_save("planted_leaks", rows)

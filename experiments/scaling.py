@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ import numpy as np
 import cbm_jax
 from cbm_jax.training.feed import Feed, Samples
 from cbm_jax.training.layout import Layout
+from experiments.output import print_and_save
+
+Row = dict[str, float]
 
 
 def _megabytes(field: str) -> int:
@@ -44,13 +48,13 @@ def _train(data: Any, **settings: Any) -> tuple[float, float]:
     return time.perf_counter() - began - sum(compiling), sum(compiling)
 
 
-def members(count: int) -> str:
+def members(count: int) -> Row:
     cbm_jax.load_dataset("poker_cards", num_samples=3000)
     training, compiling = _train("poker_cards", num_samples=3000, seeds=range(count))
-    return f"{training / count:.2f} s a member, {compiling:.1f} s compiling"
+    return {"members": count, "seconds_a_member": training / count, "compile_seconds": compiling}
 
 
-def streaming(count: int) -> str:
+def streaming(count: int) -> Row:
     """Resident memory leaves out mapped files, which are the page cache. Run it twice: the
     first run also draws the images.
     """
@@ -70,15 +74,26 @@ def streaming(count: int) -> str:
     for block in Feed(samples, [0], 32, 64, Layout.over(jax.devices()), True).blocks(0, steps):
         block.streamed.block_until_ready()
     supply = len(train) / (time.perf_counter() - began)
-    return f"{resident} MB; input {supply:.0f} images/s, training {len(train) / training:.0f}"
+    return {
+        "images": count,
+        "peak_mb": resident,
+        "input_a_second": round(supply),
+        "trained_a_second": round(len(train) / training),
+    }
 
 
-def ois(count: int) -> str:
+def ois(count: int) -> Row:
     rng = np.random.default_rng(0)
     true = rng.random((count, 112)) < 0.2
     began = time.perf_counter()
     cbm_jax.metrics.oracle_impurity(0.6 * true + 0.4 * rng.random(true.shape), true)
-    return f"112 concepts in {time.perf_counter() - began:.1f} s and {_megabytes('VmHWM')} MB"
+    seconds = time.perf_counter() - began
+    return {"concepts": 112, "samples": count, "seconds": seconds, "peak_mb": _megabytes("VmHWM")}
+
+
+def _in_fresh_process(function: Callable[[int], Row], size: int) -> Row:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, size).result()
 
 
 if __name__ == "__main__":
@@ -87,6 +102,5 @@ if __name__ == "__main__":
         "streaming": (streaming, (10_000, 100_000)),
         "ois": (ois, (600, 6000)),
     }[sys.argv[1]]
-    for size in map(int, sys.argv[2:] or sizes):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            print(f"{size}: {pool.submit(function, size).result()}", flush=True)
+    rows = (_in_fresh_process(function, int(size)) for size in sys.argv[2:] or sizes)
+    print_and_save(f"scaling_{sys.argv[1]}", rows)
