@@ -37,7 +37,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     except ImportError as error:
         raise InputError(
             f"{purpose} needs {module}, which comes with the {extra} extra: "
-            f"in the checkout, run pip install '.[{extra}]'."
+            f"in the checkout, run pip install -e '.[{extra}]'."
         ) from error
 
 
