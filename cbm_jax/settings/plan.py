@@ -185,6 +185,10 @@ def _architecture(
 def _image_recipe(settings: TrainSettings, recipe: Recipe, custom_optimizer: bool) -> Recipe:
     if custom_optimizer:
         recipe = replace(recipe, optimizer=CUSTOM, schedule="constant")
+    elif settings.optimizer and (settings.optimizer == "adamw") != (recipe.optimizer == "adamw"):
+        # AdamW shrinks weights, and the others add an L2 penalty. As a penalty, AdamW's usual
+        # strength keeps a predictor at chance.
+        recipe = replace(recipe, weight_decay=0.0)
     if settings.freeze_encoder or settings.augmentation:
         recipe = replace(recipe, augmentation=AUGMENTATIONS[settings.augmentation or "none"])
     names = ("optimizer", "schedule", "momentum", "batch_size", "concept_balance")

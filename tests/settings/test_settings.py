@@ -92,6 +92,21 @@ def test_thesis_presets(kind, stage, expected):
     ) == expected
 
 
+@pytest.mark.parametrize(
+    ("settings", "decay"),
+    [
+        ({"optimizer": "adamw"}, 0.05),
+        ({"optimizer": "adam"}, 0),
+        ({"optimizer": "sgd"}, 0),
+        ({"optimizer": "adam", "weight_decay": 1e-4}, 1e-4),
+        ({"optimizer": "adam", "preset": "thesis_cub"}, 4e-4),
+        ({"optimizer": "adamw", "preset": "thesis_cub"}, 0),
+    ],
+)
+def test_a_presets_decay_reaches_only_optimisers_that_read_it_alike(settings, decay):
+    assert {m.weight_decay for m in plan(**settings).stage("joint_sigmoid").members} == {decay}
+
+
 def test_own_data_gets_the_global_head_safe_augmentation_and_enough_steps():
     experiment = plan("images", samples=320)
     recipe = experiment.stage("encoder").recipe
