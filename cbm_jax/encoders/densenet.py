@@ -16,8 +16,8 @@ from cbm_jax.encoders.layers import (
     BatchNorm,
     Conv,
     last_relu,
-    moments,
     norm_relu_pool,
+    standardised,
     stem_pool,
 )
 from cbm_jax.ops.pooling import avg_pool
@@ -41,16 +41,18 @@ class DenseNet(Backbone):
 
     @nn.nowrap
     def _block(self, x: jax.Array, train: bool, level: int, depth: int, last: str) -> jax.Array:
-        """Many layers normalise each channel, so in training its moments are found once for all."""
-        known = moments(x) if train else None
+        """Many layers normalise each channel, so in training it is standardised once for all."""
+        x, taken = standardised(x) if train else (x, None)
         for layer in range(1, depth + 1):
             name = f"features.denseblock{level}.denselayer{layer}"
-            y = nn.relu(BatchNorm(name=f"{name}.norm1")(x, train, known=known))
+            y = nn.relu(BatchNorm(name=f"{name}.norm1")(x, train, taken=taken))
             y = norm_relu_pool(Conv(128, 1, name=f"{name}.conv1")(y), f"{name}.norm2", train)
             y = Conv(32, 3, name=f"{name}.conv2")(y)
+            if train:
+                y, more = standardised(y)
+                taken = jax.tree.map(jnp.append, taken, more)
             x = jnp.concatenate([x, y], -1)
-            known = known and jax.tree.map(jnp.append, known, moments(y))
-        return BatchNorm(name=last)(x, train, known=known)
+        return BatchNorm(name=last)(x, train, taken=taken)
 
 
 DENSENET121 = EncoderEntry(

@@ -16,6 +16,7 @@ from cbm_jax.ops import conv2d, max_pool
 
 CONV_OUTPUT = "conv_output"  # What rematerialisation keeps.
 LAST_RELU = "last_relu"
+_EPSILON = 1e-5
 Pool = Callable[[jax.Array], jax.Array]
 Moments = tuple[jax.Array, jax.Array]
 
@@ -63,9 +64,23 @@ class Patches(nn.Module):
 
 
 def moments(x: jax.Array) -> Moments:
-    """Each channel's mean and mean square, in float32 at least."""
+    """Each channel's mean and variance, in float32 at least."""
     wide, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), tuple(range(x.ndim - 1))
-    return wide.mean(axes), jnp.square(wide).mean(axes)
+    mean = wide.mean(axes)
+    return mean, jnp.maximum(jnp.square(wide).mean(axes) - jnp.square(mean), 0)
+
+
+def _affine(x: jax.Array, gain: jax.Array, offset: jax.Array) -> jax.Array:
+    """With the mean in `offset`, the backward pass reads `x`, and needs no centred copy of it."""
+    gain, offset = (jnp.expand_dims(part, range(x.ndim - 1)) for part in (gain, offset))
+    return (x * gain + offset).astype(x.dtype)
+
+
+def standardised(x: jax.Array) -> tuple[jax.Array, Moments]:
+    """The part of batch norm that has no weights, and the moments that it took out."""
+    mean, var = moments(x)
+    gain = lax.rsqrt(var + _EPSILON)
+    return _affine(x, gain, -mean * gain), (mean, var)
 
 
 class BatchNorm(nn.Module):
@@ -73,7 +88,7 @@ class BatchNorm(nn.Module):
 
     In training it can apply a `max_pool` too: see `norm_relu_pool`. There it would also subtract
     any bias again, so that may be left out of `x`, and given as `offset` for the running mean.
-    `known` is the `moments` of `x`, from a caller that has them already.
+    A caller that has `standardised` `x` already gives the moments as `taken`.
     """
 
     @nn.compact
@@ -83,7 +98,7 @@ class BatchNorm(nn.Module):
         train: bool,
         max_pool: Pool | None = None,
         offset: Any = 0,
-        known: Moments | None = None,
+        taken: Moments | None = None,
     ) -> jax.Array:
         channels, axes = x.shape[-1:], tuple(range(x.ndim - 1))
         scale = self.param("scale", nn.initializers.ones, channels)
@@ -94,20 +109,23 @@ class BatchNorm(nn.Module):
         def per_channel(values: jax.Array) -> jax.Array:
             return jnp.expand_dims(values, axes)
 
-        mean, var = running_mean.value, running_var.value
-        if train:
-            mean, square = moments(x) if known is None else known
-            var = jnp.maximum(square - jnp.square(mean), 0)
-            count = x.size // x.shape[-1]
-            running_mean.value = 0.9 * running_mean.value + 0.1 * (mean + offset)
-            running_var.value = 0.9 * running_var.value + 0.1 * var * (count / max(count - 1, 1))
-            if max_pool:
-                # Normalising is monotonic in each channel, so the pool can go first. That leaves a
-                # quarter of the pixels to normalise, in the backward pass too.
-                sign = per_channel(jnp.where(scale < 0, -1, 1).astype(x.dtype))
-                x = max_pool(x * sign) * sign
-        y = (x - per_channel(mean)) * per_channel(scale * lax.rsqrt(var + 1e-5)) + per_channel(bias)
-        return y.astype(x.dtype)
+        if not train:
+            gain = scale * lax.rsqrt(running_var.value + _EPSILON)
+            y = (x - per_channel(running_mean.value)) * per_channel(gain) + per_channel(bias)
+            return y.astype(x.dtype)
+
+        (mean, var), count = taken or moments(x), x.size // x.shape[-1]
+        running_mean.value = 0.9 * running_mean.value + 0.1 * (mean + offset)
+        running_var.value = 0.9 * running_var.value + 0.1 * var * (count / max(count - 1, 1))
+        if max_pool:
+            # Normalising is monotonic in each channel, so the pool can go first. That leaves a
+            # quarter of the pixels to normalise, in the backward pass too.
+            sign = per_channel(jnp.where(scale < 0, -1, 1).astype(x.dtype))
+            x = max_pool(x * sign) * sign
+        if taken:
+            return _affine(x, scale, bias)
+        gain = scale * lax.rsqrt(var + _EPSILON)
+        return _affine(x, gain, bias - mean * gain)
 
 
 def norm_relu_pool(
