@@ -44,7 +44,7 @@ class Bottleneck(nn.Module):
     passes_probabilities: ClassVar[bool] = False
     passes_logits: ClassVar[bool] = False
     train_interventions: ClassVar[float] = 0.0
-    most_predictor_rate: ClassVar[float] = float("inf")
+    most_predictor_rate: ClassVar[float | None] = None
 
     @nn.nowrap
     def input_size(self, num_concepts: int) -> int:

@@ -51,7 +51,7 @@ class Recipe:
     augmentation: Augmentation = AUGMENTATIONS["none"]
     train_interventions: float = 0.0
     bias_rate: float = 1.0  # How many times faster than the kernels the biases learn.
-    predictor_rate: float = 1.0  # The predictor's rate, as a share of the encoder's.
+    most_predictor_rate: float | None = None  # A cap on the rate of the predictor alone.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -153,8 +153,8 @@ class Setup:
             rules = [optax.add_decayed_weights(member.weight_decay), rule]
         if recipe.bias_rate != 1:
             rules.append(optax.masked(optax.scale(recipe.bias_rate), _biases))
-        if recipe.predictor_rate != 1:
-            rules.append(optax.masked(optax.scale(recipe.predictor_rate), _predictor))
+        if most := recipe.most_predictor_rate:
+            rules.append(optax.masked(optax.scale(most / jnp.maximum(rate, most)), _predictor))
         return optax.chain(*rules, optax.scale(factor))
 
     def _cycle(self, step: jax.Array) -> jax.Array | float:

@@ -121,9 +121,9 @@ def plan_experiment(
             title, parts = f"{mode}_{name}{suffix}", _Parts(name, predictor)
             given = defaults[f"{mode}_logit" if bottleneck.passes_logits else mode]
             given = given | {"train_interventions": _interventions(settings, name, bottleneck)}
-            if mode == "joint" and data.has_pixels:
-                most = bottleneck.most_predictor_rate
-                given |= {"predictor_rate": _predictor_rate(settings, given, most)}
+            adamw = (settings.optimizer or given["optimizer"]) == "adamw"
+            if mode == "joint" and adamw and data.has_pixels and not settings.freeze_encoder:
+                given |= {"most_predictor_rate": bottleneck.most_predictor_rate}
         if mode in _PREDICTOR_INPUTS:
             halves = encoder, predictor_stage(title, given, _PREDICTOR_INPUTS[mode], parts)
         else:
@@ -137,13 +137,6 @@ def plan_experiment(
     return Experiment(
         data.name, predictor_data.name, architecture, tuple(stages.values()), tuple(variants)
     )
-
-
-def _predictor_rate(settings: TrainSettings, given: Defaults, most: float) -> float:
-    if settings.freeze_encoder or (settings.optimizer or given["optimizer"]) != "adamw":
-        return 1.0
-    fastest = max(settings.learning_rate or (given["learning_rate"],))
-    return min(1.0, most / fastest)
 
 
 def encoder_stage(repair: str) -> str:

@@ -117,9 +117,9 @@ def test_each_seed_and_epoch_has_its_own_order():
 def test_an_embeddings_predictor_learns_more_slowly_than_its_encoder(tmp_path):
     # Adam's first step moves a weight by the rate, so two rates part the weights by their gap.
     one_step = {"modes": "joint", "seeds": 0, "epochs": 1, "batch_size": 64, "weight_decay": 0}
-    one_step |= {"schedule": "constant", "bottleneck": "embedding", "learning_rate": (0.01, 0.02)}
+    one_step |= {"schedule": "constant", "bottleneck": "embedding", "learning_rate": (1e-4, 0.0101)}
     run = cbm_jax.train(lamps(40), out=tmp_path, **one_step)
     slow, fast = (cbm_jax.load_model(run, member=i).variables["params"] for i in (0, 1))
     gaps = jax.tree.map(lambda a, b: np.abs(a - b).max(), slow, fast)
     assert gaps["encoder"]["fc"]["kernel"] == pytest.approx(0.01, rel=1e-2)
-    assert gaps["predictor"]["0"]["kernel"] == pytest.approx(2e-4, rel=1e-2)
+    assert gaps["predictor"]["0"]["kernel"] == pytest.approx(3e-4, rel=1e-2)  # 4e-4 is the cap.
