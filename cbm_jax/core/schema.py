@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from data_pipelines.schema import ConceptSchema
 
@@ -25,7 +24,7 @@ class Schema(ConceptSchema):
 
     def cross_entropies(self, logits: jax.Array, truth: jax.Array) -> jax.Array:
         """One term for each column. Those of a group add up to its softmax cross entropy."""
-        alone = optax.sigmoid_binary_cross_entropy(logits, truth)
+        alone = jax.nn.softplus(logits) - truth * logits  # One logarithm, where Optax takes two.
         if not self.groups:
             return alone
         grouped = -truth * self._by_attribute(logits, jnp.zeros_like, jax.nn.log_softmax)

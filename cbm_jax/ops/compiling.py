@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 
 _MOST_NUMBERS_UNOPTIMISED = 2**24
+_INHERITED: tuple[Any, ...] = (
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.default_prng_impl,
+    jax.threefry_partitionable,
+)
 
 
 @contextlib.contextmanager
@@ -21,17 +28,37 @@ def full_precision() -> Iterator[None]:
         yield
 
 
-def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Compiles and calls `function`, unoptimised if its results are small.
+def for_few_runs(function: Callable[..., Any], *arguments: Any, runs: int = 1) -> Any:
+    """Compiles `function` for such arguments, unoptimised if the results of all runs are small.
 
     On a CPU, optimising the random draws that start a small network takes seconds, and running them
     takes milliseconds either way.
     """
     lowered = jax.jit(full_precision()(function)).lower(*arguments)
-    small = sum(leaf.size for leaf in jax.tree.leaves(lowered.out_info)) < _MOST_NUMBERS_UNOPTIMISED
-    hasty = small and jax.default_backend() == "cpu"
+    numbers = runs * sum(leaf.size for leaf in jax.tree.leaves(lowered.out_info))
+    hasty = numbers < _MOST_NUMBERS_UNOPTIMISED and jax.default_backend() == "cpu"
     options: Any = {"xla_backend_optimization_level": 0} if hasty else None
-    return lowered.compile(options)(*arguments)
+    return lowered.compile(options)
+
+
+def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
+    return for_few_runs(function, *arguments)(*arguments)
+
+
+def in_threads(threads: int, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    """As `map`. The threads get the caller's settings of JAX, which they would not inherit."""
+    if threads == 1:
+        return list(map(function, *columns))
+    settings = [(setting, setting.value) for setting in _INHERITED]
+
+    def call(*arguments: Any) -> Any:
+        with contextlib.ExitStack() as stack:
+            for setting, value in settings:
+                stack.enter_context(setting(value))
+            return function(*arguments)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(call, *columns))
 
 
 def one_by_one(function: Callable[[jax.Array], jax.Array], batch: jax.Array) -> jax.Array:

@@ -15,19 +15,23 @@ import numpy as np
 
 from cbm_jax.core import Batch
 from cbm_jax.core.model import Variables
-from cbm_jax.metrics.accuracy import concept_auc, concept_exact_match, task_accuracy
-from cbm_jax.ops.compiling import run_once
+from cbm_jax.metrics.accuracy import concept_auc
+from cbm_jax.metrics.checks import ratio
+from cbm_jax.ops.compiling import for_few_runs
 from cbm_jax.repair.base import Sampler
 from cbm_jax.settings.plan import Hyperparameters
 from cbm_jax.sweep import programs
 from cbm_jax.sweep.agreement import in_step, on_any_host
 from cbm_jax.sweep.balance import balance_ratios
-from cbm_jax.sweep.feed import Feed, Samples
+from cbm_jax.sweep.feed import Block, Feed, Samples
 from cbm_jax.sweep.history import History
 from cbm_jax.sweep.interruption import Interrupted
+from cbm_jax.sweep.lanes import Lanes
 from cbm_jax.sweep.layout import EVERYWHERE, Layout, fetch
 from cbm_jax.sweep.setup import Carry, Setup, stacked
 from data_pipelines.progress import progress_bar
+
+_State = tuple[Carry, jax.Array]  # With the loss so far this epoch.
 
 
 class Snapshot(NamedTuple):
@@ -65,19 +69,18 @@ class Sweep:
         checkpoints: Checkpoints,
         checkpoint_seconds: float,
         on_epoch: Callable[[int, History], None] = lambda epoch, history: None,
-    ) -> Snapshot:
-        """Returns the last snapshot. Raises `Interrupted`, after saving, on Ctrl-C or SIGTERM."""
-        setup, layout, recipe = self.setup, self.layout, self.setup.stage.recipe
+    ) -> History:
+        """Raises `Interrupted`, after saving, on Ctrl-C or SIGTERM."""
+        setup, lanes, recipe = self.setup, self._lanes, self.setup.stage.recipe
         saved = checkpoints.restore()
         with in_step():
-            step, history, best, state, loss_sum = self._begin(pretrained, saved)
+            step, history, best, states = self._begin(pretrained, saved)
+        del saved
         per_epoch, last = setup.steps_per_epoch, recipe.epochs * setup.steps_per_epoch
         seeds = [member.seed for member in self.members]
         sizes = recipe.batch_size, self.steps_per_block
-        feed = Feed(self.train, seeds, *sizes, layout, self.stream, sampler=self.sampler)
+        feed = Feed(self.train, seeds, *sizes, self.layout, self.stream, sampler=self.sampler)
         ratios, saved_at = balance_ratios(self.train.concepts), time.monotonic()
-        in_threads = functools.partial(programs.train_in_threads, self.threads)
-        train: Any = in_threads if self.threads > 1 else programs.train
 
         with (
             in_step() as signals,
@@ -85,88 +88,110 @@ class Sweep:
             contextlib.closing(feed.blocks(step, last)) as blocks,
         ):
             for block in blocks:
-                factors = np.zeros(layout.padded(len(seeds)), np.float32)
-                factors[: len(seeds)] = history.active * history.rate_factor
-                own = layout.put((self._numbers, factors))
-                state, loss_sum = train(
-                    setup, layout, state, loss_sum, *own, block, feed.shared, ratios
-                )
-                loss_sum.block_until_ready()
+                states = self._advance(states, history, block, feed.shared, ratios)
                 step += block.steps
                 bar.update(block.steps)
 
                 if step % per_epoch == 0:
                     epoch = step // per_epoch - 1
-                    improved = self._end_epoch(epoch, history, state, loss_sum, ratios)
+                    improved = self._end_epoch(epoch, history, states, ratios)
                     on_epoch(epoch, history)
-                    best = programs.keep_best(best, state.variables, layout.put(improved))
-                    loss_sum = layout.put(np.zeros(len(seeds), np.float32))
+                    current = [carry.variables for carry, _ in states]
+                    best = lanes.map(programs.keep_best, best, current, lanes.split(improved))
+                    states = self._at_no_loss([carry for carry, _ in states])
 
                 finished = step == last or not history.active.any()
                 due = time.monotonic() - saved_at >= checkpoint_seconds
                 due, stopping = on_any_host(due, bool(signals))
+                if finished:
+                    states = []  # Frees their memory before the best weights are copied.
                 if finished or due or stopping:
-                    leaves = [] if finished else jax.tree.leaves((state, loss_sum))
-                    snapshot = Snapshot(step, finished, history, best, leaves)
-                    checkpoints.save(snapshot)
+                    leaves = jax.tree.leaves(lanes.join(states)) if states else []
+                    checkpoints.save(Snapshot(step, finished, history, lanes.join(best), leaves))
                     saved_at = time.monotonic()
                 if stopping:
                     raise Interrupted(signals[0] if signals else signal.SIGTERM)
                 if finished:
                     break
-        return snapshot
+        return history
 
     @functools.cached_property
-    def _numbers(self) -> Hyperparameters:
-        return stacked(self.members)
+    def _lanes(self) -> Lanes:
+        return Lanes(self.layout, len(self.members), self.threads)
+
+    @functools.cached_property
+    def _numbers(self) -> list[Hyperparameters]:
+        return self._lanes.split(stacked(self.members))
+
+    def _at_no_loss(self, carries: Sequence[Carry]) -> list[_State]:
+        zeros = self._lanes.split(np.zeros(len(self.members), np.float32))
+        return list(zip(carries, zeros, strict=True))
 
     def _begin(
         self, pretrained: Variables, saved: Snapshot | None
-    ) -> tuple[int, History, Variables, Carry, jax.Array]:
-        setup, layout, count = self.setup, self.layout, len(self.members)
-        history = History.empty(count, setup.stage.recipe.epochs)
+    ) -> tuple[int, History, list[Variables], list[_State]]:
+        """The step, the history, and each lane's best weights and state."""
+        lanes, numbers, count = self._lanes, self._numbers, len(self.members)
         inputs = self.train.inputs[0] if self.train.by_member else self.train.inputs
-        arguments = (
-            layout.put(self._numbers),
-            *layout.put((inputs[:1], pretrained), EVERYWHERE),
-        )
-        init = functools.partial(programs.init, setup, layout)
+        shared = self.layout.put((inputs[:1], pretrained), EVERYWHERE)
+        init = functools.partial(programs.init, self.setup, self.layout)
         if saved is None:
-            state, best = run_once(init, *arguments)
-            return 0, history, best, state, layout.put(np.zeros(count, np.float32))
-        shapes, _ = jax.eval_shape(init, *arguments)
-        best, leaves = layout.put(jax.tree.map(lambda x: x[:count], (saved.best, saved.state)))
-        state, loss_sum = jax.tree.unflatten(jax.tree.structure((shapes, 0)), leaves)
-        return saved.step, saved.history, best, state, loss_sum
+            compiled = for_few_runs(init, numbers[0], *shared, runs=len(numbers))
+            carries, best = zip(
+                *lanes.map(lambda own: compiled(own, *shared), numbers), strict=True
+            )
+            history = History.empty(count, self.setup.stage.recipe.epochs)
+            return 0, history, list(best), self._at_no_loss(carries)
+        shapes, _ = jax.eval_shape(init, numbers[0], *shared)
+        state = jax.tree.unflatten(jax.tree.structure((shapes, 0)), saved.state)
+        kept = jax.tree.map(lambda x: x[:count], (saved.best, state))
+        return saved.step, saved.history, lanes.split(kept[0]), lanes.split(kept[1])
+
+    def _advance(
+        self, states: list[_State], history: History, block: Block, data: Batch, ratios: np.ndarray
+    ) -> list[_State]:
+        def train(state: _State, numbers: Hyperparameters, factors: jax.Array, fed: Any) -> _State:
+            own = numbers, factors, Block(block.first, block.steps, *fed)
+            return programs.train(self.setup, self.layout, *state, *own, data, ratios)
+
+        lanes, factors = self._lanes, np.zeros(self._lanes.places, np.float32)
+        factors[: lanes.members] = history.active * history.rate_factor
+        return lanes.map(train, states, self._numbers, lanes.split(factors), lanes.deal(block[2:]))
 
     def _end_epoch(
-        self, epoch: int, history: History, state: Carry, loss_sum: jax.Array, ratios: np.ndarray
+        self, epoch: int, history: History, states: list[_State], ratios: np.ndarray
     ) -> np.ndarray:
-        setup, val, stage, count = self.setup, self.val, self.setup.stage, len(self.members)
-        logits = programs.predict(setup, self.layout, state.variables, val.inputs, val.by_member)
-        logits = jax.tree.map(lambda x: x[:count], logits)
-        truth = Batch(None, val.concepts, val.labels)
-        loss = np.asarray(programs.losses(setup, logits, truth, self._numbers, ratios))
-        measured = {
-            "train_loss": fetch(loss_sum)[:count] / setup.steps_per_epoch,
-            "val_loss": loss,
-        }
-        if stage.concept_loss:
-            schema = setup.architecture.schema
-            predicted = schema.probabilities(np.nan_to_num(logits.concepts, nan=-np.inf))
-            matches = [
-                concept_exact_match(p, val.concepts, exclusive=schema.groups).value
-                for p in predicted
-            ]
-            measured["val_concept_exact_match"] = np.array(matches)
-        if stage.task_loss:
-            accuracies = [task_accuracy(np.nan_to_num(z), val.labels) for z in logits.task]
-            measured["val_task_accuracy"] = np.array(accuracies)
-
-        score = loss
-        if stage.recipe.keep_best == "concept_auc" and stage.concept_loss:
-            auc = np.array([concept_auc(p, val.concepts).value for p in predicted])
-            score = np.where(np.isnan(auc), loss, -auc)
-        plateau = stage.recipe.schedule == "plateau"
+        lanes, val, recipe = self._lanes, self.val, self.setup.stage.recipe
+        own = fetch(lanes.split(val.inputs if val.by_member else None))
+        found = lanes.join(
+            lanes.map(functools.partial(self._figures, ratios), states, self._numbers, own)
+        )
+        measured = {name: values[: lanes.members] for name, values in found.items()}
+        auc = measured.pop("auc", np.nan)
+        score = np.where(np.isnan(auc), measured["val_loss"], -auc)
+        plateau = recipe.schedule == "plateau"
         patience = np.array([member.patience for member in self.members]) if plateau else None
         return history.end_epoch(epoch, measured, score, patience)
+
+    def _figures(
+        self, ratios: np.ndarray, state: _State, numbers: Hyperparameters, own: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        """One lane's, for the epoch that has just ended. `own` is inputs that differ by member."""
+        setup, val, stage, (carry, loss_sum) = self.setup, self.val, self.setup.stage, state
+        inputs = val.inputs if own is None else own
+        logits = programs.predict(setup, self.layout, carry.variables, inputs, val.by_member)
+        truth = Batch(None, val.concepts, val.labels)
+        loss, wrong, right = jax.device_get(
+            programs.judge(setup, logits, truth, fetch(numbers), ratios)
+        )
+        figures = {"train_loss": fetch(loss_sum) / setup.steps_per_epoch, "val_loss": loss}
+        if stage.concept_loss:
+            scored = (~np.isnan(val.concepts)).any(1).sum()
+            figures["val_concept_exact_match"] = ratio(scored - wrong, scored)
+        if stage.task_loss:
+            figures["val_task_accuracy"] = right / len(val.labels)
+        if stage.concept_loss and stage.recipe.keep_best == "concept_auc":
+            schema = setup.architecture.schema
+            predicted = schema.probabilities(np.nan_to_num(logits.concepts, nan=-np.inf))
+            figures["auc"] = np.array([concept_auc(p, val.concepts).value for p in predicted])
+        return figures

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -86,33 +85,6 @@ def train(
     return layout.map_members(one, own, (block.first, block.steps, data, ratios))
 
 
-def train_in_threads(
-    threads: int,
-    setup: Setup,
-    layout: Layout,
-    state: Carry,
-    loss_sum: jax.Array,
-    numbers: Hyperparameters,
-    rate_factor: jax.Array,
-    block: Block,
-    data: Batch,
-    ratios: np.ndarray,
-) -> tuple[Carry, jax.Array]:
-    """As `train`, but with a call for each member. A CPU overlaps calls from different threads."""
-    own = fetch(((state, loss_sum, numbers, rate_factor), block[2:]))
-
-    def arguments(member: int) -> tuple[Any, ...]:
-        mine, fed = layout.put(jax.tree.map(lambda x: x[[member]], own))
-        return *mine, Block(block.first, block.steps, *fed), data, ratios
-
-    calls = [arguments(member) for member in range(len(loss_sum))]
-    # Compiled here, since other threads do not see the caller's settings of JAX.
-    compiled = train.lower(setup, layout, *calls[0]).compile()
-    with ThreadPoolExecutor(threads) as pool:
-        results = pool.map(lambda call: fetch(compiled(*call)), calls)
-    return layout.put(jax.tree.map(lambda *parts: np.concatenate(parts), *results))
-
-
 @functools.partial(jax.jit, donate_argnums=0)
 def keep_best(best: Variables, current: Variables, improved: jax.Array) -> Variables:
     def choose(old: jax.Array, new: jax.Array) -> jax.Array:
@@ -165,7 +137,15 @@ def predict(
 
 @functools.partial(jax.jit, static_argnums=0)
 @full_precision()
-def losses(
-    setup: Setup, logits: Outputs, batch: Batch, numbers: Hyperparameters, ratios: jax.Array
-) -> jax.Array:
-    return jax.vmap(lambda own, member: setup.loss(member, ratios)(own, batch))(logits, numbers)
+def judge(
+    setup: Setup, logits: Outputs, truth: Batch, numbers: Hyperparameters, ratios: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+    """Each member's loss, its samples with a wrong concept, and those with the right label."""
+
+    def one(own: Outputs, member: Hyperparameters) -> Any:
+        present = own.schema.present(own.schema.probabilities(own.concepts))
+        wrong = ((present != (truth.concepts == 1)) & ~jnp.isnan(truth.concepts)).any(1)
+        right = None if own.task is None else (own.task.argmax(1) == truth.labels).sum()
+        return setup.loss(member, ratios)(own, truth), wrong.sum(), right
+
+    return jax.vmap(one)(logits, numbers)

@@ -105,7 +105,7 @@ def size_stage(
     per_row = layout.padded(chunk) // layout.rows
 
     threads = 1
-    if at_once and on_cpu and sees_images and jax.device_count() == 1:
+    if at_once and on_cpu and jax.device_count() == 1:
         # A thread for each core, and a few more if that saves a last round with cores idle.
         rounds = max(1, chunk // max(2, joblib.cpu_count()))
         room = 1 + (usable - fixed - chunk * each) // (working + held)

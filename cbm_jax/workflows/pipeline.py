@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from cbm_jax import core
+from cbm_jax.core.model import Variables
 from cbm_jax.core.schema import Schema
 from cbm_jax.encoders.layers import LastLayer
 from cbm_jax.metrics import logit_levels
@@ -28,6 +29,7 @@ from cbm_jax.sweep import programs
 from cbm_jax.sweep.agreement import in_step, on_any_host, wait_for_all_hosts
 from cbm_jax.sweep.feed import Samples
 from cbm_jax.sweep.history import History
+from cbm_jax.sweep.lanes import Lanes
 from cbm_jax.sweep.loop import Sweep
 from cbm_jax.sweep.setup import Setup
 from cbm_jax.sweep.sizing import Sizing, size_stage
@@ -153,7 +155,7 @@ class Pipeline:
             chunk,
             self.execution.checkpoint_seconds,
             functools.partial(self._call_back, stage, chunk),
-        ).history
+        )
         log.info("Trained %s in %.0f s.", title, time.monotonic() - began)
         for i in np.flatnonzero(history.diverged):
             kept = (
@@ -186,14 +188,18 @@ class Pipeline:
     def _compute_logits(self, stage_name: str, split: Split) -> np.ndarray:
         """`(members, samples, concepts)` from a finished stage's best encoders."""
         stage, parts = self.experiment.stage(stage_name), []
-        layout, inputs = self.sizings[stage].layout, self.inputs.of(split)
+        sizing, inputs = self.sizings[stage], self.inputs.of(split)
+
+        def logits(best: Variables) -> np.ndarray:
+            return programs.predict(self.setups[stage], sizing.layout, best, inputs, False).concepts
+
         for chunk in self._chunks(stage):
             snapshot, count = chunk.finished(), len(chunk.members)
             assert snapshot is not None
-            best = layout.put(jax.tree.map(lambda x, count=count: x[:count], snapshot.best))
+            lanes = Lanes(sizing.layout, count, sizing.threads)
+            best = lanes.split(jax.tree.map(lambda x, count=count: x[:count], snapshot.best))
             with in_step():
-                logits = programs.predict(self.setups[stage], layout, best, inputs, by_member=False)
-            parts.append(logits.concepts[:count])
+                parts.append(lanes.join(lanes.map(logits, best))[:count])
         return np.nan_to_num(np.concatenate(parts))
 
     def _record_levels(self, variant: Variant) -> None:

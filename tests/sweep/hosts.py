@@ -70,7 +70,7 @@ sys.exit(main(sys.argv[3:]))
 PHASES = {
     "start-up": "cbm_jax.workflows.hosts._check_shared",
     "data": "cbm_jax.workflows.training.load_all",
-    "first step": "cbm_jax.sweep.loop.run_once",
+    "first step": "cbm_jax.sweep.loop.for_few_runs",
     "training": "cbm_jax.sweep.history.History.end_epoch",
     "saving": "cbm_jax.runs.checkpoints.Chunk.save",
     "audit": "cbm_jax.workflows.auditing._audit_team",

@@ -39,6 +39,34 @@ def test_a_seed_trains_the_same_in_any_company(together, tmp_path, settings):
     assert np.abs(weights(together, seed=3) - weights(together, seed=1)).max() > 0.1
 
 
+def test_lanes_of_several_members_train_as_one_loop_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "cbm_jax.sweep.lanes.Lanes.size",
+        property(lambda own: 3 if own.threads > 1 else own.members),
+    )
+    test = lamps(320).splits["train"]
+    data = cbm_jax.Dataset.from_arrays(test.images[:, 4, :, 0] / 255, test.concepts, test.labels)
+    settings = {"modes": "sequential", "seeds": "0-6", "predictor_epochs": 2, **SGD}
+    lanes, loop = (
+        cbm_jax.train(data, out=tmp_path / way, member_map=way, **settings)
+        for way in ("auto", "loop")
+    )
+    for seed in (0, 4, 6):  # The last lane has two spare places.
+        assert_close(weights(lanes, seed=seed), weights(loop, seed=seed), 1e-4)
+    model, val = cbm_jax.load_model(lanes, seed=6), data.splits["val"]
+    predicted = model.predict(val.inputs)
+    for stage, name, expected in (
+        (
+            "encoder",
+            "val_concept_exact_match",
+            ((predicted.concepts >= 0.5) == val.concepts).all(1),
+        ),
+        ("sequential_sigmoid", "val_task_accuracy", predicted.task.argmax(1) == val.labels),
+    ):
+        own = history(lanes, stage, seed=6)
+        assert own.curves[name][own.best_epoch] == pytest.approx(expected.mean())
+
+
 def test_threads_are_planned_only_for_several_small_networks(capsys):
     if jax.device_count() > 1 or jax.default_backend() != "cpu":
         pytest.skip("Threads are for a single CPU device.")
