@@ -16,30 +16,28 @@ Explain = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 @dataclasses.dataclass
 class Evidence:
-    method: Explain
     objects: Regions | None
     object_crop: float | None
-    batch_size: int
     _kept: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = dataclasses.field(
         default_factory=dict
     )
 
-    def explain(self, rows: np.ndarray, concepts: np.ndarray) -> np.ndarray:
-        maps = self.method(rows, concepts)
+    def keep(self, rows: np.ndarray, concepts: np.ndarray, maps: np.ndarray) -> None:
         shares = np.full((2, len(rows)), np.nan)
         if self.objects or self.object_crop:
             shares = shares_outside(maps, self._object_masks(rows, maps.shape[1:3]))
         pairs = zip(rows.tolist(), concepts.tolist(), strict=True)
         self._kept.update(zip(pairs, zip(smoothed(maps), shares.T, strict=True), strict=True))
-        return maps
+
+    def lacking(self, counted: np.ndarray) -> np.ndarray:
+        """`(pairs, 2)`: the row and the concept of each true cell whose map has not been kept."""
+        pairs = map(tuple, np.argwhere(counted).tolist())
+        return np.array([pair for pair in pairs if pair not in self._kept], int).reshape(-1, 2)
 
     def of(self, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each true cell, in order: its `smoothed` map, and its `shares_outside` the object."""
-        pairs = list(map(tuple, np.argwhere(counted).tolist()))
-        new = np.array([pair for pair in pairs if pair not in self._kept], int).reshape(-1, 2)
-        for first in range(0, len(new), self.batch_size):
-            self.explain(*new[first : first + self.batch_size].T)
-        maps, shares = zip(*(self._kept[pair] for pair in pairs), strict=True)
+        kept = (self._kept[tuple(pair)] for pair in np.argwhere(counted).tolist())
+        maps, shares = zip(*kept, strict=True)
         return np.array(maps), np.transpose(shares)
 
     def _object_masks(self, rows: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""Saliency maps of a model's concepts, by any attribution method."""
+"""Saliency maps of models' concepts, by any attribution method."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from cbm_jax.attribution import Method
 from cbm_jax.auditing.evidence import Explain
 from cbm_jax.models.assembly import normalise
-from cbm_jax.models.batching import batch_size_for, in_batches
+from cbm_jax.models.batching import batch_size_for, in_calls, over_batches
 from cbm_jax.models.model import Model
+from cbm_jax.ops.stacking import Stack
 from cbm_jax.registry import ENCODERS, METHODS
 from data_pipelines.dataset import Split
 
@@ -19,14 +21,16 @@ _MOST_TARGETS = 4
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _maps(
-    method: Method, of_task: bool, model: Model, images: jax.Array, targets: jax.Array
-) -> jax.Array:
-    architecture, options = model.blueprint.architecture, {}
-    if method.takes_layer and architecture.encoder in ENCODERS:
-        options["layer"] = ENCODERS[architecture.encoder].grad_cam_layer
-    explain = method.explainer(model.task_logits if of_task else model.concept_logits, **options)
-    return explain(normalise(images / 255, architecture), targets, key=jax.random.key(0))
+def _maps(method: Method, of_task: bool, models: Stack, *batches: jax.Array) -> jax.Array:
+    def one(model: Model, images: jax.Array, targets: jax.Array) -> jax.Array:
+        architecture, options = model.blueprint.architecture, {}
+        if method.takes_layer and architecture.encoder in ENCODERS:
+            options["layer"] = ENCODERS[architecture.encoder].grad_cam_layer
+        logits = model.task_logits if of_task else model.concept_logits
+        explain = method.explainer(logits, **options)
+        return explain(normalise(images / 255, architecture), targets, key=jax.random.key(0))
+
+    return over_batches(one, models, *batches)
 
 
 def saliency_maps(
@@ -41,8 +45,8 @@ def saliency_maps(
     """A map for each uint8 image and its concept, or with `of_task` its class."""
     size = batch_size or min(len(images), batch_size_for(model.blueprint.architecture))
     chosen = METHODS[method] if isinstance(method, str) else method
-    function = functools.partial(_maps, chosen, of_task, model)
-    return in_batches(function, size, images, targets.astype(np.int32))
+    program = functools.partial(_maps, chosen, of_task, Stack.of([model]))
+    return in_calls(program, size, images, targets.astype(np.int32))[0]
 
 
 def concepts_an_image(split: Split) -> int:
@@ -54,19 +58,29 @@ def explainer(
     model: Model, method: Method, images: np.ndarray, targets_an_image: int | None = None
 ) -> Explain:
     """Given `targets_an_image`, one compiled program serves any number of maps."""
-    size = targets_an_image and batch_size_for(model.blueprint.architecture)
+    if targets_an_image is None:
+        return lambda rows, concepts: saliency_maps(model, method, images[rows], concepts)
+    explain = explainers([model], method, images, targets_an_image)
+    return lambda rows, concepts: explain(rows, concepts)[0]
+
+
+def explainers(
+    models: Sequence[Model], method: Method, images: np.ndarray, targets_an_image: int
+) -> Explain:
+    """As `explainer`, in one program for models of one blueprint. The models come first."""
+    size = batch_size_for(models[0].blueprint.architecture)
+    program = functools.partial(_maps, method, False, Stack.of(models))
 
     def one_by_one(rows: np.ndarray, concepts: np.ndarray) -> np.ndarray:
-        return saliency_maps(model, method, images[rows], concepts, batch_size=size)
+        return in_calls(program, size, images[rows], concepts.astype(np.int32))
 
     def together(rows: np.ndarray, concepts: np.ndarray) -> np.ndarray:
-        assert size and targets_an_image
         starts = np.maximum.accumulate(np.arange(len(rows)) * (np.diff(rows, prepend=-1) != 0))
         slots = (np.arange(len(rows)) - starts) % targets_an_image
         passes = np.cumsum(slots == 0) - 1
-        targets = np.zeros((passes[-1] + 1, targets_an_image), int)
+        targets = np.zeros((passes[-1] + 1, targets_an_image), np.int32)
         targets[passes, slots] = concepts
-        maps = saliency_maps(model, method, images[rows[slots == 0]], targets, batch_size=size // 2)
-        return maps[passes, slots]
+        maps = in_calls(program, size // 2, images[rows[slots == 0]], targets)
+        return np.stack([own[passes, slots] for own in maps])
 
-    return together if method.shares_work and (targets_an_image or 1) > 1 else one_by_one
+    return together if method.shares_work and targets_an_image > 1 else one_by_one

@@ -62,12 +62,14 @@ class Step(NamedTuple):
       compute: Called only if the needs are met.
       needs: Keys of `subject.NEEDS`.
       of_encoder: Whether it depends on the concepts alone. Models that share an encoder share it.
+      of_cohort: Whether `compute` takes a cohort, and gives a list. Otherwise it takes one subject.
     """
 
     title: str
-    compute: Callable[[Subject], Scores]
+    compute: Callable[[Any], Any]
     needs: tuple[str, ...] = ()
     of_encoder: bool = True
+    of_cohort: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

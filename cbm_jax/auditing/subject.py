@@ -56,6 +56,7 @@ class Subject:
         probabilities.
       explainers: By the attribution method's name. The first is the main one.
       batch_size: How many maps, or predictions, to ask for at a time.
+      maps_an_image: How many of an image's maps the explainers make in one pass.
       model: The model, if it is one of ours.
       encoded: Its encoder's output for the test split.
       task_relevance: `(samples, concepts)`, if it was supplied.
@@ -71,6 +72,7 @@ class Subject:
     classes: Callable[[np.ndarray], np.ndarray] | None = None
     explainers: Mapping[str, Explain] = dataclasses.field(default_factory=dict)
     batch_size: int = 128
+    maps_an_image: int = 1
     model: Model | None = None
     encoded: np.ndarray | None = None
     task_relevance: np.ndarray | None = None
@@ -138,8 +140,7 @@ class Subject:
 
     @functools.cached_property
     def evidence(self) -> Evidence:
-        explain = next(iter(self.explainers.values()))
-        return Evidence(explain, self.test.objects, self.brief.audit.object_crop, self.batch_size)
+        return Evidence(self.test.objects, self.brief.audit.object_crop)
 
     @functools.cached_property
     def bootstrap(self) -> Bootstrap:

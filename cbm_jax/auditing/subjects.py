@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,17 +13,21 @@ from cbm_jax.auditing.maps import concepts_an_image, explainer
 from cbm_jax.auditing.marked import with_marked
 from cbm_jax.auditing.subject import Brief, Predicted, Subject
 from cbm_jax.auditing.supplied import Supplied
-from cbm_jax.models.batching import batch_size_for
-from cbm_jax.models.model import Model, decoder_of, encode, encode_split
+from cbm_jax.models.batching import BATCHES_A_CALL, batch_size_for
+from cbm_jax.models.model import Model, decoder_of, encode, encode_split, encoders_of
 from cbm_jax.registry import METHODS
 from data_pipelines.dataset import Dataset, Split
 
 GIVEN = "given"  # What results call maps that the user supplied.
 
 
-def encode_splits(model: Model, data: Dataset) -> dict[str, np.ndarray]:
-    """The encoder's output for the validation and test splits."""
-    return {name: encode_split(model, data.splits[name].inputs) for name in ("val", "test")}
+def encode_splits(models: Sequence[Model], data: Dataset) -> list[dict[str, np.ndarray]]:
+    """Each encoder's output for the validation and test splits."""
+    inputs = {name: data.splits[name].inputs for name in ("val", "test")}
+    if models[0].blueprint.architecture.frozen:
+        return [{name: encode_split(model, x) for name, x in inputs.items()} for model in models]
+    both = zip(*map(encoders_of(models), inputs.values()), strict=True)
+    return [dict(zip(inputs, own, strict=True)) for own in both]
 
 
 def of_model(model: Model, data: Dataset, brief: Brief, encoded: dict[str, np.ndarray]) -> Subject:
@@ -41,7 +46,8 @@ def of_model(model: Model, data: Dataset, brief: Brief, encoded: dict[str, np.nd
         predict=lambda batch: decoder.concepts(encode(model, batch)),
         classes=functools.partial(decoder.classes, encoded["test"]),
         explainers=explainers(data.splits["test"].images),
-        batch_size=6 * batch_size_for(model.blueprint.architecture),
+        batch_size=BATCHES_A_CALL * batch_size_for(model.blueprint.architecture),
+        maps_an_image=shown,
         model=model,
         encoded=encoded["test"],
     )

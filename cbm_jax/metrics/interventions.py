@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +17,13 @@ from data_pipelines.errors import InputError
 from data_pipelines.schema import ConceptSchema
 
 Predictor = Callable[[np.ndarray], ArrayLike]
+
+
+class Trial(NamedTuple):
+    """One expert's pass over the samples. Both arrays are `(samples, concepts)`."""
+
+    said: np.ndarray  # 0, 1, or NaN to leave a concept alone
+    turn: np.ndarray  # When it is said, from 0 up.
 
 
 def logit_levels(train_logits: ArrayLike) -> np.ndarray:
@@ -71,11 +80,12 @@ def intervention_curve(
             corrections = corrections * present + (1 - corrections) * absent
         return predict(np.where(np.isnan(corrections), values, corrections))
 
-    return corrected_curve(
+    plain = _checked(classes, np.full(truth.shape, np.nan, np.float32))
+    answers = class_labels(labels, *plain.shape)
+    drawn = draw_trials(
         classes,
         values if levels is None else schema.probabilities(values),
         truth,
-        labels,
         schema=schema,
         policy=order,
         groups=groups,
@@ -83,13 +93,13 @@ def intervention_curve(
         trials=trials,
         seed=seed,
     )
+    return np.mean([guesses_in_turn(classes, trial) == answers for trial in drawn], axis=(0, 2))
 
 
-def corrected_curve(
+def draw_trials(
     classes: Predictor,
     probabilities: np.ndarray,
     truth: np.ndarray,
-    labels: ArrayLike,
     *,
     schema: ConceptSchema,
     policy: str | Policy,
@@ -97,8 +107,8 @@ def corrected_curve(
     error_rate: float = 0.0,
     trials: int,
     seed: int,
-) -> np.ndarray:
-    """`intervention_curve` for a model that makes the corrections itself.
+) -> list[Trial]:
+    """The trials of an `intervention_curve`: one, unless the policy or the expert is random.
 
     `classes` takes `(samples, concepts)` corrections, each 0, 1, or NaN to leave that concept
     alone, and returns class probabilities.
@@ -109,12 +119,7 @@ def corrected_curve(
     group_of, rng = _group_numbers(groups, schema, truth.shape[1]), np.random.default_rng(seed)
     membership = sparse.csr_array((np.ones(len(group_of)), (group_of, np.arange(len(group_of)))))
 
-    def checked(corrections: np.ndarray) -> np.ndarray:
-        output = finite(classes(corrections), "predict's output", "samples, classes")
-        if len(output) != len(truth):
-            raise InputError(f"predict gave {len(output)} rows for {len(truth)} samples.")
-        return output
-
+    checked = functools.partial(_checked, classes)
     inputs = PolicyInputs(probabilities.astype(np.float32), truth, checked, schema, group_of, rng)
 
     def turns() -> np.ndarray:
@@ -122,27 +127,29 @@ def corrected_curve(
         if priority.shape != truth.shape:
             raise InputError(f"The policy gave shape {priority.shape}, and not {truth.shape}.")
         order = np.argsort(-(membership @ priority.T).T, axis=1, kind="stable")
-        return np.argsort(order, axis=1)[:, group_of]
+        return np.argsort(order, axis=1).astype(np.int32)[:, group_of]
 
-    plain = checked(np.full(truth.shape, np.nan, np.float32))
-    answers, unused, turn = class_labels(labels, *plain.shape), rng.bit_generator.state, turns()
-    policy_is_random, curves = rng.bit_generator.state != unused, []
+    unused, turn = rng.bit_generator.state, turns()
+    policy_is_random, drawn = rng.bit_generator.state != unused, []
     for trial in range(trials if policy_is_random or error_rate else 1):
         turn = turns() if trial and policy_is_random else turn
-        said = _expert(truth, schema, error_rate, rng)
-        steps = _steps(said, turn)
-        guesses = [plain.argmax(1), *(checked(step).argmax(1) for step in steps)]
-        curves.append([np.mean(guess == answers) for guess in guesses])
-    return np.mean(curves, axis=0)
+        drawn.append(Trial(_expert(truth, schema, error_rate, rng), turn))
+    return drawn
 
 
-def _steps(said: np.ndarray, turn: np.ndarray) -> Iterator[np.ndarray]:
-    """The corrections after each turn. Only that turn's cells are written."""
-    corrections = np.full(said.size, np.nan, np.float32)
-    turns = turn.ravel().astype(np.min_scalar_type(turn.max()))  # NumPy sorts these by radix.
-    for cells in np.split(np.argsort(turns, kind="stable"), np.bincount(turns).cumsum()[:-1]):
-        corrections[cells] = said.take(cells)
-        yield corrections.reshape(said.shape).copy()
+def guesses_in_turn(classes: Predictor, trial: Trial) -> np.ndarray:
+    """`(turns + 1, samples)`: the class that is guessed after no turn, one turn, and so on."""
+    steps = (
+        np.where(trial.turn < done, trial.said, np.nan) for done in range(trial.turn.max() + 2)
+    )
+    return np.array([_checked(classes, corrections).argmax(1) for corrections in steps])
+
+
+def _checked(classes: Predictor, corrections: np.ndarray) -> np.ndarray:
+    output = finite(classes(corrections), "predict's output", "samples, classes")
+    if len(output) != len(corrections):
+        raise InputError(f"predict gave {len(output)} rows for {len(corrections)} samples.")
+    return output
 
 
 def _group_numbers(groups: Sequence[object] | None, schema: ConceptSchema, size: int) -> np.ndarray:

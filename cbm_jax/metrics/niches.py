@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -24,6 +26,7 @@ from cbm_jax.metrics.checks import (
 from cbm_jax.metrics.impurity import LEAST_SAMPLES, hold_out
 from cbm_jax.metrics.matrices import pearson
 from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.stacking import Stack
 
 THRESHOLDS = np.arange(20) / 20
 _BATCH, _STEPS = 512, 4000
@@ -58,19 +61,44 @@ def niche_impurity(
       seed: Seeds the split and the 20-20 network that does the reading.
       exclusive: The columns of each categorical attribute. A value is never read from the others.
     """
-    vectors, truth = representation_pair(predicted, true, LEAST_SAMPLES)
-    scores, rng = vectors.reshape(len(truth), -1).astype(np.float32), np.random.default_rng(seed)
-    train, held_out = hold_out(len(truth), rng)
+    return niche_impurities([predicted], true, [seed], exclusive)[0]
+
+
+def niche_impurities(
+    models: Sequence[ArrayLike], true: ArrayLike, seeds: Sequence[int], exclusive: Exclusive
+) -> list[NicheImpurity]:
+    """`niche_impurity` for predictions of one shape. One program trains all their networks."""
+    members, splits = [], []
+    for predicted, seed in zip(models, seeds, strict=True):
+        vectors, truth = representation_pair(predicted, true, LEAST_SAMPLES)
+        scores, rng = vectors.reshape(len(truth), -1).astype("f"), np.random.default_rng(seed)
+        train, held_out = hold_out(len(truth), rng)
+        start = []
+        for shape in itertools.pairwise((scores.shape[1], 20, 20, truth.shape[1])):
+            limit = np.sqrt(6 / sum(shape))
+            start.append(
+                tuple(rng.uniform(-limit, limit, s).astype("f") for s in (shape, shape[1:]))
+            )
+        batches = rng.choice(train, (_STEPS, min(_BATCH, len(train)))).astype(np.int32)
+        members.append((start, scores, batches))
+        splits.append((scores, train, held_out))
+    siblings = as_schema(exclusive, truth).siblings(truth.shape[1])
+    fitted = jax.device_get(_fit(Stack.of(members), truth))
+    return [
+        _scored(jax.tree.map(operator.itemgetter(member), fitted), truth, siblings, *split)
+        for member, split in enumerate(splits)
+    ]
+
+
+def _scored(
+    layers: Layers,
+    truth: np.ndarray,
+    siblings: np.ndarray,
+    scores: np.ndarray,
+    train: np.ndarray,
+    held_out: np.ndarray,
+) -> NicheImpurity:
     concepts = truth.shape[1]
-    siblings = as_schema(exclusive, truth).siblings(concepts)
-
-    start = []
-    for shape in itertools.pairwise((scores.shape[1], 20, 20, concepts)):
-        limit = np.sqrt(6 / sum(shape))
-        start.append(tuple(rng.uniform(-limit, limit, s).astype("f") for s in (shape, shape[1:])))
-    batches = rng.choice(train, (_STEPS, min(_BATCH, len(train)))).astype(np.int32)
-    layers = _fit(start, scores, truth, batches)
-
     strength = np.nan_to_num(np.abs(pearson(truth[train], scores[train])))
     strength = strength.reshape(concepts, concepts, -1).max(2)
     aucs, x, y = np.empty((len(THRESHOLDS), concepts)), scores[held_out], truth[held_out].T
@@ -94,7 +122,11 @@ def _logits(layers: Layers, x: jax.Array) -> jax.Array:
 
 @jax.jit
 @full_precision()
-def _fit(layers: Layers, x: jax.Array, y: jax.Array, batches: jax.Array) -> Layers:
+def _fit(members: Stack, truth: jax.Array) -> Layers:
+    return members.map(lambda member: _trained(truth, *member))
+
+
+def _trained(y: jax.Array, layers: Layers, x: jax.Array, batches: jax.Array) -> Layers:
     adam = optax.adam(1e-3)
 
     def step(carry: Any, rows: jax.Array) -> tuple[Any, None]:

@@ -81,7 +81,10 @@ def concept_removal(
         return schema.present(concept_pair(predict(batch), shaped)[0])
 
     found = np.concatenate([present(pixels[rows]) for rows in _batches(len(truth), batch_size)])
-    trials = removal_trials(present, pixels, found & (truth == 1), regions, isolate, batch_size)
+    [trials] = removal_trials(
+        lambda batch: present(batch)[None],
+        *(pixels, found[None] & (truth == 1), regions, isolate, batch_size),
+    )
     return summarised(trials, schema, isolate)
 
 
@@ -101,8 +104,12 @@ def removal_trials(
     regions: Regions,
     isolate: bool,
     batch_size: int,
-) -> Trials:
-    """`present` gives the concepts reported for a batch, and `found` is the true positives."""
+) -> list[Trials]:
+    """Several models' trials, on the same masked images.
+
+    `present` gives the concepts reported for a batch, and `found` is the true positives. Both have
+    the models first.
+    """
     # Concepts that share a region share one masked image.
     samples, concepts = np.nonzero(regions.present)
     pairs = np.stack([samples, regions.index[samples, concepts]], 1)
@@ -113,8 +120,9 @@ def removal_trials(
         black = regions.masks(rows, concepts[first[batch]])
         if isolate:
             black = regions.union(rows) & ~black
-        lost.append(found[rows] & ~present(images[rows] * ~black[..., None]))
-    return Trials(samples, concepts, found[samples], np.concatenate(lost)[shared.ravel()])
+        lost.append(found[:, rows] & ~present(images[rows] * ~black[..., None]))
+    each = zip(found[:, samples], np.concatenate(lost, axis=1)[:, shared.ravel()], strict=True)
+    return [Trials(samples, concepts, *own) for own in each]
 
 
 def _batches(count: int, size: int) -> list[np.ndarray]:

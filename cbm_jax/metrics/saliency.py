@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -52,6 +54,23 @@ class Locality:
     shortest_distance: np.ndarray
 
 
+class Areas(NamedTuple):
+    """What a batch of maps is scored against, whichever model made them."""
+
+    weights: np.ndarray  # (pairs, pixels, 2): 1 in the concept's own region, and in any region
+    sizes: np.ndarray  # (pairs, 3): their pixels, and the image's
+    centres: np.ndarray  # (pairs, 2): x and y of the own region
+
+    @classmethod
+    def of(cls, regions: Regions, samples: np.ndarray, concepts: np.ndarray) -> Areas:
+        own = regions.masks(samples, concepts)
+        both = np.stack([own, regions.union(samples)], 1).reshape(len(own), 2, -1)
+        sizes = np.c_[np.count_nonzero(both, axis=2), np.full(len(own), both.shape[2])]
+        moments = [own.sum(1 + axis) @ np.arange(own.shape[2 - axis]) for axis in (0, 1)]
+        centres = ratio(np.transpose(moments), sizes[:, :1]) + 0.5
+        return cls(both.astype(np.float32).swapaxes(1, 2), sizes, centres)
+
+
 class LocalityTally:
     """Adds up maps a batch at a time, so that they need never all be in memory."""
 
@@ -72,34 +91,40 @@ class LocalityTally:
         places = concepts if points is None else points.shape[1]
         self._distances: list[list[float]] = [[] for _ in range(places)]
 
-    def add(self, samples: np.ndarray, concepts: np.ndarray, maps: np.ndarray) -> None:
-        """`maps` is `(pairs, height, width, channels)`."""
-        own, count = self._regions.masks(samples, concepts), len(maps)
-        areas = np.stack([own, self._regions.union(samples), np.ones_like(own)], -1)
-        ones = np.ones(maps.shape[-1], maps.dtype)
-        positive, negative = np.maximum(maps, 0) @ ones, np.maximum(-maps, 0) @ ones
-        amounts = np.stack([positive, negative, np.ones_like(positive)], 1).reshape(count, 3, -1)
-        totals, hits = (
-            amounts @ areas.reshape(count, -1, 3).astype(maps.dtype),
-            np.zeros((count, 2)),
-        )
-        self.records.append((samples, concepts, totals, hits))
-        np.add.at(self._totals, concepts, totals)
+    def add(
+        self,
+        samples: np.ndarray,
+        concepts: np.ndarray,
+        maps: np.ndarray,
+        counted: np.ndarray | bool = True,
+        areas: Areas | None = None,
+    ) -> None:
+        """`maps` is `(pairs, height, width, channels)`. Only the `counted` pairs are added."""
+        count, _, width, channels = maps.shape
+        weights, sizes, centres = areas or Areas.of(self._regions, samples, concepts)
+        pixels, ones = maps.reshape(-1, channels), np.ones(channels, maps.dtype)
+        net = (pixels @ ones).reshape(count, -1)
+        totals = np.empty((count, 3, 3))
+        for kind, signed in enumerate((np.maximum(pixels, 0), np.minimum(pixels, 0))):
+            amounts = (signed @ ones).reshape(count, 1, -1)
+            totals[:, kind] = np.abs(np.c_[(amounts @ weights)[:, 0], amounts.sum(2)])
+        totals[:, 2] = sizes
 
-        for sample, concept, mask, net, hit in zip(
-            samples, concepts, own, maps @ ones, hits, strict=True
-        ):
-            if net.min() == net.max():  # A flat map points nowhere.
-                continue
-            row, column = np.unravel_index(net.argmax(), net.shape)
-            hit[:] = mask[row, column], 1
-            self._hits[concept] += hit
+        counted, peaks = np.broadcast_to(counted, count), net.argmax(1)
+        points = counted & (net.min(1) < net.max(1))  # A flat map points nowhere.
+        hits = np.c_[weights[np.arange(count), peaks, 0] * points, points].astype(float)
+        if counted.any():
+            self.records.append(tuple(a[counted] for a in (samples, concepts, totals, hits)))
+        np.add.at(self._totals, concepts[counted], totals[counted])
+        np.add.at(self._hits, concepts, hits)
+
+        where = np.c_[peaks % width, peaks // width] + 0.5
+        for i in np.flatnonzero(points):
             if self._points is None:
-                places, points = [concept], np.argwhere(mask).mean(0, keepdims=True)[:, ::-1] + 0.5
-            else:
-                places = list(self._concept_parts[concept])
-                points = self._points[sample, places]
-            lengths = np.hypot(*(points - (column + 0.5, row + 0.5)).T)
+                self._distances[concepts[i]].append(math.dist(centres[i], where[i]))
+                continue
+            places = list(self._concept_parts[concepts[i]])
+            lengths = np.hypot(*(self._points[samples[i], places] - where[i]).T)
             if not np.isnan(lengths).all():
                 self._distances[places[np.nanargmin(lengths)]].append(np.nanmin(lengths))
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -14,6 +16,7 @@ from cbm_jax import core
 from cbm_jax.core.bottlenecks import takes_only_logits
 from cbm_jax.core.model import Variables
 from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.stacking import Stack
 from data_pipelines.errors import InputError
 from data_pipelines.schema import ConceptSchema
 
@@ -78,3 +81,28 @@ def _output(
     network: core.CBM, output: str, variables: Variables, levels: Any, x: Any, corrections: Any
 ) -> jax.Array:
     return getattr(network.apply(variables, x, corrections=corrections, levels=levels), output)
+
+
+def corrected_guesses(
+    decoders: Sequence[Decoder],
+    encoded: Sequence[np.ndarray],
+    trials: Sequence[tuple[np.ndarray, np.ndarray]],
+) -> list[np.ndarray]:
+    """For decoders of one network, each with a `Trial`: the classes guessed after each turn."""
+    members = zip(decoders, encoded, trials, strict=True)
+    stack = Stack.of([(d.variables, d.levels, x, *trial) for d, x, trial in members])
+    return list(np.asarray(_guesses(decoders[0].network, int(trials[0][1].max()) + 1, stack)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _guesses(network: core.CBM, turns: int, stack: Stack) -> jax.Array:
+    def one(member: Any) -> jax.Array:
+        variables, levels, encoded, said, turn = member
+
+        def after(done: jax.Array) -> jax.Array:
+            corrections = jnp.where(turn < done, said, jnp.nan)
+            return _output(network, "task", variables, levels, encoded, corrections).argmax(1)
+
+        return jax.lax.map(after, jnp.arange(turns + 1))
+
+    return stack.map(one)

@@ -46,7 +46,9 @@ def frozen_features(
             bar.update(min(size, len(images) - bar.n))
             return _features(architecture, on_device, pixels)
 
-        features = in_batches(batch, size, images)
+        # One image at a time leaves gaps on a CPU's cores, which a second thread fills.
+        gaps = ENCODERS[architecture.encoder].one_by_one and jax.default_backend() == "cpu"
+        features = in_batches(batch, size, images, threads=2 if gaps else 1)
     for place in places:
         with atomic(place) as draft, draft.open("wb") as file:
             np.savez(file, features=features)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -21,13 +21,14 @@ from cbm_jax.core.model import Variables
 from cbm_jax.metrics.checks import class_labels
 from cbm_jax.metrics.contributions import Contributions, concept_contributions
 from cbm_jax.models.assembly import preprocessed
-from cbm_jax.models.batching import batch_size_for, in_batches
+from cbm_jax.models.batching import batch_size_for, in_calls, over_batches
 from cbm_jax.models.blueprint import Blueprint
 from cbm_jax.models.decoder import Decoder
 from cbm_jax.models.exporting import export_model
 from cbm_jax.models.frozen import frozen_features, last_layer
 from cbm_jax.models.relevance import concept_relevance
 from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.stacking import Stack
 from data_pipelines.arrays import as_images, as_vectors
 from data_pipelines.errors import InputError
 from data_pipelines.images import prepare
@@ -214,11 +215,22 @@ def sized(model: Model, images: Any) -> np.ndarray:
 
 def encode(model: Model, images: np.ndarray) -> np.ndarray:
     """The encoder's output, on the host, for any number of inputs as `sized` gives them."""
-    blueprint = model.blueprint
-    network = core.CBM(blueprint.network.encoder, core.Logit())
-    variables = {k: {"encoder": t["encoder"]} for k, t in model.variables.items() if "encoder" in t}
-    function = functools.partial(_encode, network, blueprint.architecture, variables)
-    return in_batches(function, batch_size_for(blueprint.architecture), images)
+    return encoders_of([model])(images)[0]
+
+
+def encoders_of(models: Sequence[Model]) -> Callable[[np.ndarray], np.ndarray]:
+    """As `encode`, to `(models, inputs, width)`, in one program for models of one blueprint."""
+    blueprint = models[0].blueprint
+    network, architecture = (
+        core.CBM(blueprint.network.encoder, core.Logit()),
+        blueprint.architecture,
+    )
+    own = [
+        {kind: {"encoder": t["encoder"]} for kind, t in model.variables.items() if "encoder" in t}
+        for model in models
+    ]
+    program = functools.partial(_encode, network, architecture, Stack.of(own))
+    return functools.partial(in_calls, program, batch_size_for(architecture))
 
 
 def encode_split(model: Model, inputs: np.ndarray) -> np.ndarray:
@@ -238,5 +250,10 @@ def _apply(network: core.CBM, variables: Variables, x: jax.Array) -> core.Output
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _encode(network: core.CBM, architecture: Any, variables: Variables, images: Any) -> jax.Array:
-    return _apply(network, variables, preprocessed(images, architecture)).concepts
+def _encode(
+    network: core.CBM, architecture: Any, stack: Stack, batches: jax.Array, images: jax.Array
+) -> jax.Array:
+    def one(variables: Variables, batch: jax.Array) -> jax.Array:
+        return _apply(network, variables, preprocessed(batch, architecture)).concepts
+
+    return over_batches(one, stack, batches, images)

@@ -6,24 +6,29 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import threadpoolctl
 
 from cbm_jax._version import __version__
-from cbm_jax.auditing.audit import audit_subject
+from cbm_jax.auditing.audit import audit_cohort
 from cbm_jax.auditing.measures.accuracy import undefined_scores
+from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Brief
 from cbm_jax.auditing.subjects import encode_splits, of_model
 from cbm_jax.registry import ENCODERS
 from cbm_jax.runs.results import Results, Scorecard, load_card, save_card, write_results
 from cbm_jax.runs.trained import Entry, TrainedRun
 from cbm_jax.settings.groups import AuditSettings, MeasureSettings
+from cbm_jax.settings.plan import Variant
 from cbm_jax.sweep.agreement import from_each_host, wait_for_all_hosts
+from cbm_jax.sweep.history import History
 from cbm_jax.workflows.advice import results_of, write_to_mark
 from cbm_jax.workflows.datasets import load_beside, reload
 from cbm_jax.workflows.hosts import is_primary
@@ -33,7 +38,9 @@ from data_pipelines.errors import InputError
 from data_pipelines.places import shared_columns
 from data_pipelines.progress import log, progress_bar
 
-_TEAMS_A_ROUND = 2  # for each device
+_MOST_IN_A_COHORT = 6
+_THREADS = 3
+_TICKS = 10_000  # of the progress bar, for each cohort
 
 
 class _Task(NamedTuple):
@@ -55,38 +62,30 @@ class _Task(NamedTuple):
         return hashlib.sha256(repr(decisive).encode()).hexdigest()[:16]
 
 
+_Team = list[list[_Task]]  # Cohorts that share their encoders, member for member.
+
+
 def audit_run(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -> Results:
     """The caller must hold the folder's lock."""
     tasks, began = _tasks(run, measure, settings), time.monotonic()
 
-    # Models that share an encoder go together, so that it is measured once.
-    teams: dict[tuple[Any, ...], list[_Task]] = {}
-    for task in tasks:
-        entry = task.entry
-        key = (entry.index, entry.variant.encoder_stage, entry.member, id(task.data))
-        teams.setdefault(key, []).append(task)
-    # A small encoder's audit is half NumPy, which a second thread overlaps with the device's work.
-    small = all(
-        name in ENCODERS and not ENCODERS[name].published
-        for name in (experiment.architecture.encoder for experiment in run.config.experiments)
-    )
-    devices = jax.local_devices() * (2 if small else 1)
-    hosts, stop = jax.process_count(), False
-    mine = list(teams.values())[jax.process_index() :: hosts]
+    devices, hosts, stop = jax.local_devices(), jax.process_count(), False
+    teams = _teams(tasks, jax.device_count())
+    mine = teams[jax.process_index() :: hosts]
     # Between rounds, each host hears whether another has stopped.
-    a_round = len(teams) if hosts == 1 else _TEAMS_A_ROUND * int(from_each_host(len(devices))[0, 0])
+    a_round = len(teams) if hosts == 1 else int(from_each_host(len(devices))[0, 0])
 
     with (
-        progress_bar("Auditing", sum(map(len, mine))) as bar,
+        progress_bar("Auditing", _TICKS * sum(map(len, mine))) as bar,
+        threadpoolctl.threadpool_limits(1),  # Idle BLAS threads would spin on the device's cores.
         ThreadPoolExecutor(len(devices)) as pool,
     ):
 
-        def work(device: Any, waiting: Iterator[list[_Task]]) -> None:
+        def work(device: Any, waiting: Iterator[_Team]) -> None:
             with jax.default_device(device):
                 for team in waiting:
                     if not stop:
-                        _audit_team(run, team)
-                        bar.update(len(team))
+                        _audit_team(run, team, lambda share: bar.update(int(_TICKS * share)))
 
         try:
             for first in range(0, -(-len(teams) // hosts), a_round):
@@ -105,6 +104,29 @@ def audit_run(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings
         write_results(run.folder, results, [task.file for task in tasks])
         write_to_mark(run.folder, results, datasets)
     return results
+
+
+def _is_small(entry: Entry) -> bool:
+    name = entry.experiment.architecture.encoder
+    return name in ENCODERS and not ENCODERS[name].published
+
+
+def _teams(tasks: Sequence[_Task], devices: int) -> list[_Team]:
+    """A cohort is as large as memory allows, unless that would leave devices with nothing to do."""
+    families: dict[tuple[Any, ...], dict[Variant, list[_Task]]] = {}
+    for task in tasks:
+        entry = task.entry
+        key = (entry.index, entry.variant.encoder_stage, id(task.data))
+        families.setdefault(key, {}).setdefault(entry.variant, []).append(task)
+    teams = []
+    for cohorts in (list(family.values()) for family in families.values()):
+        members, entry = len(cohorts[0]), cohorts[0][0].entry
+        pixels = math.prod(entry.experiment.architecture.image_size)
+        most = _MOST_IN_A_COHORT if _is_small(entry) and pixels <= 2**16 else 1
+        parts = min(members, max(math.ceil(members / most), devices // len(families)))
+        for rows in np.array_split(np.arange(members), parts):
+            teams.append([[cohort[row] for row in rows] for cohort in cohorts])
+    return teams
 
 
 def _tasks(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -> list[_Task]:
@@ -147,29 +169,41 @@ def _renamed_if_taken(data: Dataset, taken: Sequence[str]) -> Dataset:
     return Dataset(description, data.splits, data.fingerprint)
 
 
-def _audit_team(run: TrainedRun, team: Sequence[_Task]) -> None:
-    shared, encoded = None, None
-    for task in team:
-        path = run.folder.arrays / task.file
-        inputs = task.inputs(run)
+def _audit_team(run: TrainedRun, team: _Team, advance: Callable[[float], None]) -> None:
+    """A cohort with any score missing is measured whole, so a resumed run does the same sums."""
+    measured: dict[tuple[int, ...], tuple[Any, Any]] = {}
+    for tasks in team:
+        inputs = [task.inputs(run) for task in tasks]
         with contextlib.suppress(InputError):
-            if inputs and load_card(path).inputs == inputs:
+            cards = (load_card(run.folder.arrays / task.file) for task in tasks)
+            if all(inputs) and [card.inputs for card in cards] == inputs:
+                advance(1)
                 continue
-        histories = run.histories(task.entry)
-        if all(history.best_epoch >= 0 for history in histories.values()):
-            model = run.load(task.entry)
-            encoded = encoded or encode_splits(model, task.data)
-            scores, shared = audit_subject(of_model(model, task.data, task.brief, encoded), shared)
-        else:
-            scores = undefined_scores()
-        for stage, history in histories.items():
-            fields = {
-                **history.curves,
-                "best_epoch": history.best_epoch,
-                "diverged": history.diverged,
-            }
-            scores.arrays |= {
-                f"training.{stage}.{name}": np.asarray(v) for name, v in fields.items()
-            }
-        identity = task.entry.columns() | {"scored_on": task.data.name}
-        save_card(path, Scorecard(identity, scores, inputs))
+        histories = [run.histories(task.entry) for task in tasks]
+        sound = tuple(
+            i for i, own in enumerate(histories) if all(h.best_epoch >= 0 for h in own.values())
+        )
+        found = {}
+        if sound:
+            models, (entry, data, brief, _) = [run.load(tasks[i].entry) for i in sound], tasks[0]
+            encoded, shared = measured.get(sound) or (encode_splits(models, data), None)
+            own = zip(sound, models, encoded, strict=True)
+            cohort = [of_model(model, data, tasks[i].brief, x) for i, model, x in own]
+            # A user's own functions may not expect to be called from threads.
+            threads = _THREADS if _is_small(entry) and not brief.audit.has_objects else 1
+            scores, shared = audit_cohort(cohort, shared, threads, advance)
+            found, measured[sound] = dict(zip(sound, scores, strict=True)), (encoded, shared)
+        for i, task in enumerate(tasks):
+            _save(
+                run, task, found[i] if i in found else undefined_scores(), histories[i], inputs[i]
+            )
+
+
+def _save(
+    run: TrainedRun, task: _Task, scores: Scores, histories: Mapping[str, History], inputs: str
+) -> None:
+    for stage, history in histories.items():
+        fields = {**history.curves, "best_epoch": history.best_epoch, "diverged": history.diverged}
+        scores.arrays |= {f"training.{stage}.{name}": np.asarray(v) for name, v in fields.items()}
+    identity = task.entry.columns() | {"scored_on": task.data.name}
+    save_card(run.folder.arrays / task.file, Scorecard(identity, scores, inputs))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cbm_jax.auditing.audit import audit_subject
+from cbm_jax.auditing.audit import audit_cohort
 from cbm_jax.auditing.foreign import Foreign
 from cbm_jax.auditing.subject import Brief, Subject
 from cbm_jax.reporting.page import write_report
@@ -111,7 +111,7 @@ def external_cards(subjects: Iterable[Subject]) -> list[Scorecard]:
     for subject in subjects:
         seed, name = subject.seed, subject.description.name
         identity = dict(zip(IDENTITY, (seed, name, name, "external", "", seed, name), strict=True))
-        cards.append(Scorecard(identity, audit_subject(subject)[0]))
+        cards.append(Scorecard(identity, audit_cohort([subject])[0][0]))
     return cards
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score, r
 from cbm_jax import InputError, metrics
 from cbm_jax.metrics.accuracy import concept_statistics, task_statistics
 from cbm_jax.metrics.bootstrap import resample_weights
-from cbm_jax.metrics.interventions import corrected_curve
+from cbm_jax.metrics.interventions import draw_trials, guesses_in_turn
 from data_pipelines.schema import ConceptSchema
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
@@ -200,7 +200,8 @@ def test_an_erring_expert_names_one_other_value():
         return np.ones((len(corrections), 3))
 
     settings = {"schema": SCHEMA, "policy": "random", "error_rate": 0.3, "trials": 1, "seed": 0}
-    assert len(corrected_curve(classes, predicted, true, values[:, 0], **settings)) == 5
+    [trial] = draw_trials(classes, predicted, true, **settings)
+    assert len(guesses_in_turn(classes, trial)) == 5
     assert np.isnan(seen[0]).all()
     # Each attribute is as likely to come first as any other, whatever its size.
     np.testing.assert_allclose(np.isfinite(seen[1]).mean(0), 0.25, atol=0.02)

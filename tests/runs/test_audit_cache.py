@@ -74,7 +74,7 @@ def test_each_input_in_turn_is_part_of_the_key(audited, monkeypatch, data, setti
     def refuse(*_):
         raise Recomputed
 
-    monkeypatch.setattr(auditing, "audit_subject", refuse)
+    monkeypatch.setattr(auditing, "audit_cohort", refuse)
     cbm_jax.audit(audited, measures="removal")
     if settings == "retrained":
         settings = {}

@@ -132,7 +132,7 @@ def test_an_audit_keeps_what_holds_and_takes_another_method(
 ):
     out = shutil.copytree(lamp_run, tmp_path / "moved")
     with monkeypatch.context() as patch:
-        patch.delattr("cbm_jax.workflows.auditing.audit_subject")
+        patch.delattr("cbm_jax.workflows.auditing.audit_cohort")
         command("audit", f"--out={out}")
     assert (out / "results.csv").read_bytes() == (lamp_run / "results.csv").read_bytes()
     command("audit", f"--out={out}", "--method=guided_backprop", "--measures=saliency")

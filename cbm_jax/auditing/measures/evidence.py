@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from cbm_jax.auditing.cohort import Cohort, explainer
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
 from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
@@ -27,17 +28,26 @@ def _counted(subject: Subject) -> np.ndarray:
     return subject.found & np.isin(np.arange(len(order)), rows)[:, None]
 
 
-def _maps(subject: Subject) -> Scores:
-    counted, scores = _counted(subject), Scores()
-    if not subject.brief.learned_concepts:
-        return scores
+def _maps(cohort: Cohort) -> list[Scores]:
+    first = cohort[0]
+    if not first.brief.learned_concepts:
+        return [Scores() for _ in cohort]
+    counted, explain = list(map(_counted, cohort)), explainer(cohort, next(iter(first.explainers)))
+    pairs = first.evidence.lacking(np.any(counted, axis=0))  # The members have all had the same.
+    try:
+        for start in range(0, len(pairs), first.batch_size):
+            rows, concepts = pairs[start : start + first.batch_size].T
+            for subject, maps in zip(cohort, explain(rows, concepts), strict=True):
+                subject.evidence.keep(rows, concepts, maps)
+    except InputError as error:  # A user's encoder may hold an operation that has no rule.
+        return [Scores(skipped={_TITLE: str(error)}) for _ in cohort]
+    return list(map(_scored, cohort, counted))
+
+
+def _scored(subject: Subject, counted: np.ndarray) -> Scores:
     if not counted.any():
         return Scores(skipped={_TITLE: "no concept was rightly found in the images explained"})
-    try:
-        evidence, shares = subject.evidence.of(counted)
-    except InputError as error:  # A user's encoder may hold an operation that has no rule.
-        return Scores(skipped={_TITLE: str(error)})
-
+    scores, (evidence, shares) = Scores(), subject.evidence.of(counted)
     scores.arrays["evidence_method"] = np.array(next(iter(subject.explainers)))
     rows = np.flatnonzero(counted.any(1))
     counted, weights = counted[rows], subject.bootstrap.weights[:, rows]
@@ -85,7 +95,7 @@ def _add(scores: Scores, metric: str, sharing: Sharing, total: int) -> None:
 
 
 EVIDENCE = Measure(
-    (Step(_TITLE, _maps, ("pixels", "maps")),),
+    (Step(_TITLE, _maps, ("pixels", "maps"), of_cohort=True),),
     {
         "evidence_overlap": Term(
             WHERE,

@@ -2,45 +2,54 @@
 
 from __future__ import annotations
 
-import functools
+from typing import Any
 
 import numpy as np
 
+from cbm_jax.auditing.cohort import Cohort, guesser
 from cbm_jax.auditing.measure import FIX, Measure, Step, Term
 from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
-from cbm_jax.metrics.interventions import corrected_curve
+from cbm_jax.metrics.interventions import Trial, draw_trials
 from cbm_jax.registry import POLICIES
 
 
-def _curves(subject: Subject) -> Scores:
+def _trials(subject: Subject, **how: Any) -> list[Trial]:
     assert subject.classes
-    test, scores, settings = subject.test, Scores(), subject.brief.audit
-    curve = functools.partial(
-        corrected_curve,
-        *(subject.classes, subject.concepts, test.concepts, test.labels),
-        schema=subject.schema,
-        policy="random",
-        trials=3,
-        seed=subject.seed,
-    )
+    arrays, schema = (subject.concepts, subject.test.concepts), subject.schema
+    return draw_trials(subject.classes, *arrays, schema=schema, trials=3, seed=subject.seed, **how)
+
+
+def _curves(cohort: Cohort) -> list[Scores]:
+    test, settings, guess = cohort[0].test, cohort[0].brief.audit, guesser(cohort)
+    found = [Scores() for _ in cohort]
     policies = POLICIES.named(("random", *settings.policies))
-    curves = {name: curve(policy=policy) for name, policy in policies.items()}
-    scores.add("task_accuracy_intervened", curves["random"][-1])
-    right = subject.classes(test.concepts).argmax(1) == test.labels
-    scores.add_draws("task_accuracy_intervened", subject.bootstrap.mean(right.astype(np.float32)))
+    kinds: dict[str, dict[str, Any]] = {name: {"policy": p} for name, p in policies.items()}
+    headlines = {"random": ""}
     if error := settings.expert_error:
-        variant = f"expert_error_{error:g}"
-        curves[variant] = curve(error_rate=error)
-        scores.add("task_accuracy_intervened", curves[variant][-1], variant)
-    if groups := subject.description.concept_groups:
-        curves["groups"] = curve(groups=groups)
-    scores.arrays |= {f"interventions.{name}": values for name, values in curves.items()}
-    return scores
+        name = f"expert_error_{error:g}"
+        kinds[name], headlines[name] = {"policy": "random", "error_rate": error}, name
+    if groups := cohort[0].description.concept_groups:
+        kinds["groups"] = {"policy": "random", "groups": groups}
+
+    for name, how in kinds.items():
+        drawn = [_trials(subject, **how) for subject in cohort]
+        # A policy of the user's own might be random for some members only.
+        rounds = ([own[i % len(own)] for own in drawn] for i in range(max(map(len, drawn))))
+        right = [(np.array(guess(trials)) == test.labels).mean(2) for trials in rounds]
+        for scores, curve in zip(found, np.mean(right, axis=0), strict=True):
+            scores.arrays[f"interventions.{name}"] = curve
+            if name in headlines:
+                scores.add("task_accuracy_intervened", curve[-1], headlines[name])
+    for subject, scores in zip(cohort, found, strict=True):
+        assert subject.classes
+        hits = (subject.classes(test.concepts).argmax(1) == test.labels).astype(np.float32)
+        scores.add_draws("task_accuracy_intervened", subject.bootstrap.mean(hits))
+    return found
 
 
 INTERVENTIONS = Measure(
-    (Step("Interventions", _curves, ("predictor",), of_encoder=False),),
+    (Step("Interventions", _curves, ("predictor",), of_encoder=False, of_cohort=True),),
     {
         "task_accuracy_intervened": Term(
             FIX,

@@ -7,12 +7,14 @@ import functools
 import numpy as np
 
 from cbm_jax import metrics
+from cbm_jax.auditing.cohort import Cohort
 from cbm_jax.auditing.measure import LEAKS, Measure, Step, Term
 from cbm_jax.auditing.scores import Scores, dotted
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.checks import Mean, defined_means
 from cbm_jax.metrics.impurity import Oracle
 from cbm_jax.metrics.matrices import SSIM_WINDOW
+from cbm_jax.metrics.niches import niche_impurities
 from cbm_jax.models.model import decoder_of
 from cbm_jax.models.responses import owners
 from data_pipelines.errors import InputError
@@ -81,11 +83,16 @@ def _oracle_impurity(subject: Subject) -> Scores:
     return scores
 
 
-def _niche_impurity(subject: Subject) -> Scores:
-    scores, true, groups = Scores(), subject.test.concepts, subject.schema.groups
-    niches = metrics.niche_impurity(subject.concepts, true, seed=subject.seed, exclusive=groups)
-    scores.add_by_concept("nis", niches.by_concept)
-    return scores
+def _niche_impurity(cohort: Cohort) -> list[Scores]:
+    true, groups, found = (
+        cohort[0].test.concepts,
+        cohort[0].schema.groups,
+        [Scores() for _ in cohort],
+    )
+    each = niche_impurities([s.concepts for s in cohort], true, [s.seed for s in cohort], groups)
+    for scores, niches in zip(found, each, strict=True):
+        scores.add_by_concept("nis", niches.by_concept)
+    return found
 
 
 def _information(subject: Subject) -> Scores:
@@ -130,7 +137,7 @@ OIS = Measure(
     },
 )
 NIS = Measure(
-    (Step("Leakage", _niche_impurity, ("samples",)),),
+    (Step("Leakage", _niche_impurity, ("samples",), of_cohort=True),),
     {
         "nis": Term(
             LEAKS,

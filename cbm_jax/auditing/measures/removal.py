@@ -6,6 +6,7 @@ import dataclasses
 
 import numpy as np
 
+from cbm_jax.auditing.cohort import Cohort, predictor
 from cbm_jax.auditing.intervals import Draws
 from cbm_jax.auditing.marked import marked_scores
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
@@ -17,35 +18,40 @@ from cbm_jax.metrics.removal import Trials, removal_trials, summarised
 APART = "apart"  # The variant that leaves out pairs which rightly share a place.
 
 
-def _masked(subject: Subject) -> Scores:
-    predict, regions, schema = subject.predict, subject.regions, subject.schema
-    assert predict and regions
-    scores, rows = marked_scores(subject), subject.marked_rows
-    regions = dataclasses.replace(regions, index=regions.index[rows])
+def _masked(cohort: Cohort) -> list[Scores]:
+    first, predict = cohort[0], predictor(cohort)
+    assert first.regions
+    found, rows = [marked_scores(subject) for subject in cohort], first.marked_rows
+    regions = dataclasses.replace(first.regions, index=first.regions.index[rows])
     for name in ("removal", "isolation"):
-        trials = removal_trials(
-            lambda images: schema.present(predict(images)),
-            *(subject.test.images[rows], subject.found[rows], regions),
+        each = removal_trials(
+            lambda images: first.schema.present(predict(images)),
+            *(first.test.images[rows], np.stack([s.found[rows] for s in cohort]), regions),
             isolate=name == "isolation",
-            batch_size=subject.batch_size,
+            batch_size=first.batch_size,
         )
-        result = summarised(trials, schema, isolate=name == "isolation")
-        for part in ("own", "other", "own_mse", "other_mse"):
-            scores.add(f"{name}_{part}", getattr(result, part))
-        others = np.where(np.eye(len(result.matrix), dtype=bool), np.nan, result.matrix)
-        scores.arrays |= {
-            name: result.matrix,
-            f"by_concept.{name}_own": np.diag(result.matrix),
-            f"by_concept.{name}_other": defined_means(others, 0),
-        }
-        trials = trials._replace(samples=rows[trials.samples])
-        scores.update(_intervals(subject, name, trials, ~schema.siblings(len(others))))
-        compared = subject.apart | np.eye(len(others), dtype=bool)
-        if name == "removal" and (~compared & ~np.isnan(others)).any():
-            others = np.where(compared, others, np.nan)
-            scores.add("removal_other", defined_mean(others[subject.apart]), APART)
-            scores.arrays[f"by_concept.removal_other.{APART}"] = defined_means(others, 0)
-            scores.update(_intervals(subject, name, trials, subject.apart, APART))
+        for subject, scores, trials in zip(cohort, found, each, strict=True):
+            scores.update(_scored(subject, name, trials._replace(samples=rows[trials.samples])))
+    return found
+
+
+def _scored(subject: Subject, name: str, trials: Trials) -> Scores:
+    scores, result = Scores(), summarised(trials, subject.schema, isolate=name == "isolation")
+    for part in ("own", "other", "own_mse", "other_mse"):
+        scores.add(f"{name}_{part}", getattr(result, part))
+    others = np.where(np.eye(len(result.matrix), dtype=bool), np.nan, result.matrix)
+    scores.arrays |= {
+        name: result.matrix,
+        f"by_concept.{name}_own": np.diag(result.matrix),
+        f"by_concept.{name}_other": defined_means(others, 0),
+    }
+    scores.update(_intervals(subject, name, trials, ~subject.schema.siblings(len(others))))
+    compared = subject.apart | np.eye(len(others), dtype=bool)
+    if name == "removal" and (~compared & ~np.isnan(others)).any():
+        others = np.where(compared, others, np.nan)
+        scores.add("removal_other", defined_mean(others[subject.apart]), APART)
+        scores.arrays[f"by_concept.removal_other.{APART}"] = defined_means(others, 0)
+        scores.update(_intervals(subject, name, trials, subject.apart, APART))
     return scores
 
 
@@ -74,7 +80,7 @@ def _intervals(
 
 
 REMOVAL = Measure(
-    (Step("Concept removal", _masked, ("pixels", "predict", "regions")),),
+    (Step("Concept removal", _masked, ("pixels", "predict", "regions"), of_cohort=True),),
     {
         "removal_own": Term(
             WHERE,

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 
+from cbm_jax.auditing import cohort as cohorts
+from cbm_jax.auditing.cohort import Cohort
 from cbm_jax.auditing.evidence import Explain
-from cbm_jax.auditing.maps import concepts_an_image, explainer
+from cbm_jax.auditing.maps import explainer, explainers
 from cbm_jax.auditing.marked import marked_scores
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
 from cbm_jax.auditing.measures import relevance
@@ -16,7 +19,7 @@ from cbm_jax.auditing.scores import Scores, dotted
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.auditing.subjects import GIVEN
 from cbm_jax.metrics.checks import defined_mean
-from cbm_jax.metrics.saliency import LocalityTally
+from cbm_jax.metrics.saliency import Areas, LocalityTally
 from cbm_jax.models.blueprint import Blueprint
 from cbm_jax.models.model import Model
 from cbm_jax.ops.compiling import run_once
@@ -41,41 +44,64 @@ def _untrained(blueprint: Blueprint) -> Model:
 
 
 def _control(subject: Subject) -> Explain | None:
-    """The main method on the same network, untrained: the control of Adebayo et al. (2018)."""
+    """The control of Adebayo et al. (2018): the main method on a cohort of one untrained model."""
     if not (subject.model and subject.brief.gallery):
         return None
     method = next(iter(METHODS.named(subject.brief.audit.method).values()))
-    shown = concepts_an_image(subject.test)
-    return explainer(_untrained(subject.model.blueprint), method, subject.test.images, shown)
+    untrained = [_untrained(subject.model.blueprint)]
+    return explainers(untrained, method, subject.test.images, subject.maps_an_image)
 
 
-def _on_regions(subject: Subject) -> Scores:
-    scores, present = marked_scores(subject), subject.test.concepts == 1
-    counted = subject.found if subject.brief.learned_concepts else present
-    main = next(iter(subject.explainers))
-    for name, explain in (dict(subject.explainers) | {main: subject.evidence.explain}).items():
-        scores.update(_locality(subject, name, explain, counted, variant_of(name)))
-    if control := _control(subject):
-        variant = dotted(variant_of(main), RANDOMISED)
-        scores.update(_locality(subject, main, control, present, variant))
-    return scores
+def _on_regions(cohort: Cohort) -> list[Scores]:
+    first, found = cohort[0], [marked_scores(subject) for subject in cohort]
+    present, main = first.test.concepts == 1, next(iter(first.explainers))
+    counted = [subject.found if subject.brief.learned_concepts else present for subject in cohort]
+    for name in first.explainers:
+        keep = [subject.evidence.keep for subject in cohort] if name == main else []
+        each = _locality(
+            first, name, cohorts.explainer(cohort, name), counted, variant_of(name), keep
+        )
+        for scores, more in zip(found, each, strict=True):
+            scores.update(more)
+    for subject, scores in zip(cohort, found, strict=True):
+        if control := _control(subject):
+            variant = dotted(variant_of(main), RANDOMISED)
+            scores.update(*_locality(subject, main, control, [present], variant))
+    return found
 
 
 def _locality(
-    subject: Subject, method: str, explain: Explain, counted: np.ndarray, variant: str
-) -> Scores:
+    subject: Subject,
+    method: str,
+    explain: Explain,
+    counted: Sequence[np.ndarray],
+    variant: str,
+    keep: Sequence[Callable[..., None]] = (),
+) -> list[Scores]:
+    """`explain`, `counted` and `keep` have the members first. `subject` is any of them."""
     regions, rows, size = subject.regions, subject.marked_rows, subject.batch_size
     assert regions is not None
     points = subject.test.extras.get("points")
-    tally = LocalityTally(regions, points, subject.description.concept_parts)
-    places, concepts = np.nonzero((counted & regions.present)[rows])
+    tallies = [LocalityTally(regions, points, subject.description.concept_parts) for _ in counted]
+    places, concepts = np.nonzero((np.any(counted, axis=0) & regions.present)[rows])
     try:
         for first in range(0, len(places), size):
             samples, targets = rows[places[first : first + size]], concepts[first : first + size]
-            tally.add(samples, targets, explain(samples, targets))
+            areas = Areas.of(regions, samples, targets)
+            for member, maps in enumerate(explain(samples, targets)):
+                tallies[member].add(
+                    samples, targets, maps, counted[member][samples, targets], areas
+                )
+                if keep:
+                    keep[member](samples, targets, maps)
     except InputError as error:  # A user's encoder may hold an operation that has no rule.
-        return Scores(skipped={f"Relevance share and pointing ({method})": str(error)})
-    scores = _shares(tally, variant)
+        skipped = {f"Relevance share and pointing ({method})": str(error)}
+        return [Scores(skipped=dict(skipped)) for _ in counted]
+    return [_with_draws(subject, tally, variant) for tally in tallies]
+
+
+def _with_draws(subject: Subject, tally: LocalityTally, variant: str) -> Scores:
+    scores, size = _shares(tally, variant), subject.concepts.shape[1]
     if tally.records:
         samples, targets, totals, hits = map(np.concatenate, zip(*tally.records, strict=True))
         for metric, (top, bottom) in {
@@ -83,7 +109,7 @@ def _locality(
             "relevance_share_negative": totals[:, 1, :2].T,
             "pointing_hit_rate": hits.T,
         }.items():
-            draws = subject.bootstrap.ratios(samples, targets, top, bottom, counted.shape[1])
+            draws = subject.bootstrap.ratios(samples, targets, top, bottom, size)
             scores.add_concept_draws(metric, draws, variant)
     return scores
 
@@ -145,7 +171,8 @@ def _examples(subject: Subject) -> Scores:
     if model and (control := _control(subject)):
         gallery = [name for name in METHODS if METHODS[name].gallery]
         others = {name: explainer(model, METHODS[name], test.images) for name in gallery}
-        wanted = {**subject.explainers, **others, **subject.explainers, RANDOMISED: control}
+        wanted = {**subject.explainers, **others, **subject.explainers}
+        wanted[RANDOMISED] = lambda *pairs: control(*pairs)[0]
     titles = {name: m.title for name, m in METHODS.named(subject.brief.audit.method).items()}
     for name, explain in wanted.items():
         try:
@@ -160,7 +187,12 @@ def _examples(subject: Subject) -> Scores:
 SALIENCY = Measure(
     (
         Step("", _examples, ("pixels", "maps")),
-        Step("Relevance share and pointing", _on_regions, ("pixels", "maps", "regions")),
+        Step(
+            "Relevance share and pointing",
+            _on_regions,
+            ("pixels", "maps", "regions"),
+            of_cohort=True,
+        ),
         relevance.STEP,
     ),
     {

@@ -1,0 +1,56 @@
+"""What several subjects do in one program.
+
+A *cohort* is members of one sweep that differ only in their weights and their seeds. Any other
+subject, such as another framework's model, is a cohort by itself. Results have the members first.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cbm_jax.auditing import maps
+from cbm_jax.auditing.evidence import Explain
+from cbm_jax.auditing.subject import Subject
+from cbm_jax.metrics.interventions import Trial, guesses_in_turn
+from cbm_jax.models.decoder import corrected_guesses
+from cbm_jax.models.model import Model, decoder_of, encoders_of
+from cbm_jax.registry import METHODS
+
+Cohort = Sequence[Subject]
+
+
+def _models(cohort: Cohort) -> list[Model]:
+    return [subject.model for subject in cohort if subject.model]
+
+
+def predictor(cohort: Cohort) -> Callable[[np.ndarray], np.ndarray]:
+    """From a batch of images to each member's concept probabilities."""
+    if not (models := _models(cohort)):
+        predict: Any = cohort[0].predict
+        return lambda images: predict(images)[None]
+    encode, decoders = encoders_of(models), list(map(decoder_of, models))
+    return lambda images: np.stack(
+        [decoder.concepts(x) for decoder, x in zip(decoders, encode(images), strict=True)]
+    )
+
+
+def explainer(cohort: Cohort, name: str) -> Explain:
+    """Each member's maps of the same images and concepts, by one of the `explainers`."""
+    first = cohort[0]
+    if len(cohort) == 1:
+        return lambda rows, concepts: first.explainers[name](rows, concepts)[None]
+    method, test = METHODS.named(first.brief.audit.method)[name], first.test
+    return maps.explainers(_models(cohort), method, test.images, first.maps_an_image)
+
+
+def guesser(cohort: Cohort) -> Callable[[Sequence[Trial]], Sequence[np.ndarray]]:
+    """From a trial for each member to its `guesses_in_turn`."""
+    if not (models := _models(cohort)):
+        classes: Any = cohort[0].classes
+        return lambda trials: [guesses_in_turn(classes, trials[0])]
+    encoded: list[Any] = [subject.encoded for subject in cohort]
+    return functools.partial(corrected_guesses, list(map(decoder_of, models)), encoded)
