@@ -1,8 +1,8 @@
 """The heavy parts of an audit in PyTorch and Zennit, for one exported model of the quick preset.
 
-It has the maps, removal and isolation, both impurity scores' helpers, and random interventions. It
-leaves out the rest of our default audit: shared evidence, shortcuts, information, the other
-policies, the gallery of methods, and every interval.
+It has the maps, removal and isolation, both impurity scores' helpers, inter-concept leakage (from
+scikit-learn) and random interventions. It leaves out the rest of our default audit: shared
+evidence, shortcuts, concept-task leakage, the other policies, the gallery, and every interval.
 """
 
 from __future__ import annotations
@@ -11,9 +11,12 @@ import copy
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import safetensors.torch
 import torch
+from scipy import special
+from sklearn.feature_selection import mutual_info_regression
 from torch import nn
 from torch.nn import functional
 
@@ -65,6 +68,7 @@ def audit(file: Path, test: Split, helpers: Helpers) -> dict[str, float]:
         "removal_own": by_concept(removed[np.arange(len(places)), concepts], np.ones(len(places))),
         "isolation_other": float(isolated[others].mean()),
         "ois": 2 * float(np.sqrt(np.nanmean(np.square(purity - oracle)))),
+        "icl": _interconcept_leakage(predicted, test.concepts),
         "nis": _niche_impurity(predicted, test.concepts),
         "task_accuracy_intervened": _intervened(predictor.cpu(), predicted, test)[-1],
     }
@@ -103,6 +107,20 @@ def _niche_impurity(predicted: np.ndarray, true: np.ndarray) -> float:
         read = (network(x[cut:, None] * (strength <= t)).diagonal(0, 1, 2) for t in thresholds)
         aucs = [np.nanmean(roc_aucs(scores.numpy(), true[cut:])) for scores in read]
     return float(np.trapezoid(aucs, thresholds))
+
+
+def _interconcept_leakage(predicted: np.ndarray, true: np.ndarray) -> float:
+    (samples, count), x = true.shape, predicted.astype(np.float64)
+    rows = joblib.Parallel(-1, prefer="threads")(
+        joblib.delayed(mutual_info_regression)(x[:, i + 1 :], x[:, i], random_state=0)
+        for i in range(count - 1)
+    )
+    guessed = np.concatenate(rows) / (special.digamma(samples) - special.digamma(4))
+    sides = np.stack([true, 1 - true])
+    joint = special.entr(sides.swapaxes(1, 2)[:, None] @ sides / samples).sum((0, 1))
+    own = np.diag(joint)
+    actual = (own[:, None] + own - joint) / np.sqrt(own[:, None] * own)
+    return float(np.maximum(guessed - actual[np.triu_indices(count, 1)], 0).mean())
 
 
 def _intervened(predictor: nn.Module, predicted: np.ndarray, test: Split) -> list[float]:

@@ -6,6 +6,7 @@ import functools
 import shutil
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -151,13 +152,17 @@ def features(case: Case, way: str, folder: Path) -> Side:
     fn = cbm_jax.import_encoder(case.encoder, work.weights_file(folder, case))
     x = jnp.asarray(work.normalised_images(case))
 
-    @jax.jit
-    def each(fn: Any, x: jax.Array) -> jax.Array:
-        if jax.default_backend() != "cpu":
-            return fn(x)
-        return jax.lax.map(fn, x[:, None])[:, 0]  # As a run with a frozen encoder does.
+    whole, in_turn = jax.jit(lambda fn, x: fn(x)), jax.jit(jax.lax.map)
+    if jax.default_backend() != "cpu":
+        return Side(lambda: np.asarray(whole(fn, x)))
 
-    return Side(lambda: np.asarray(each(fn, x)))
+    def run() -> np.ndarray:
+        """As a run with a frozen encoder does: one image at a time, in each of two threads."""
+        with ThreadPoolExecutor(2) as pool:
+            halves = pool.map(lambda half: np.asarray(in_turn(fn, half[:, None])), jnp.split(x, 2))
+        return np.concatenate(list(halves))[:, 0]
+
+    return Side(run)
 
 
 def write_inputs(case: Case, folder: Path) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -46,6 +48,18 @@ def _precision(tensor_float: bool) -> None:
 def _format(way: str) -> torch.memory_format:
     last = way.endswith("channels_last") or way == "compiled"
     return torch.channels_last if last else torch.contiguous_format
+
+
+def _share_cores(way: str) -> int:
+    """How many threads a way uses. If it has several, each gets one core."""
+    threads = torch.get_num_threads() if way.endswith("threads") else 1
+    torch.set_num_threads(torch.get_num_threads() // threads)
+    return threads
+
+
+def _mapped(threads: int, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    with ThreadPoolExecutor(threads) as pool:
+        return list((pool.map if threads > 1 else map)(function, items))
 
 
 def _network(case: Case, way: str, folder: Path) -> Any:
@@ -177,10 +191,15 @@ def features(case: Case, way: str, folder: Path) -> Side:
     model, images = _network(case, way, folder), _images(case, way)
     forward = torch.compile(model) if way == "compiled" else model
 
+    threads = _share_cores(way)
+
     @torch.inference_mode()
+    def one(batch: torch.Tensor) -> torch.Tensor:
+        return forward(batch)
+
     def run() -> np.ndarray:
-        batches = images.split(1 if way == "one_by_one" else len(images))
-        return torch.cat([forward(batch) for batch in batches]).cpu().numpy()
+        batches = images.split(1 if way in ("one_by_one", "threads") else len(images))
+        return torch.cat(_mapped(threads, one, batches)).cpu().numpy()
 
     return Side(run)
 
@@ -199,14 +218,14 @@ def heads(case: Case, way: str, folder: Path) -> Side:
     """The usual loop is timed for 16 members. The other ways train them all."""
     _precision(True)
     at_once, members = (1, 16) if way == "loop" else (int(way.partition("_")[0]), case.seeds)
-    splits = Dataset.from_arrays(*work.cached_features()).splits
+    splits, threads = Dataset.from_arrays(*work.cached_features()).splits, _share_cores(way)
 
     def run() -> np.ndarray:
         train, val = stacked.standardised(splits["train"], splits["val"], DEVICE)
-        found = [
-            stacked.fit(at_once, train, val, batch_size=case.batch, **work.HEADS)
-            for _ in range(members // at_once)
-        ]
+        fit = functools.partial(
+            stacked.fit, train=train, val=val, batch_size=case.batch, **work.HEADS
+        )
+        found = _mapped(threads, fit, [at_once] * (members // at_once))
         torch.save([weights for weights, _ in found], folder / "heads.pt")
         return torch.cat([losses for _, losses in found]).cpu().numpy()
 

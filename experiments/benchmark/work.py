@@ -20,7 +20,7 @@ HEADS: dict[str, Any] = {
     "weight_decay": 0.1,
     "concept_weight": 30.0,
 }
-AUDITED = ("relevance_share_positive", "removal_own", "isolation_other", "ois")
+AUDITED = ("relevance_share_positive", "removal_own", "isolation_other", "ois", "icl")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +80,7 @@ CASES = {
     "sweep_heads": Case(
         "heads",
         "PyTorch",
-        ("256_at_once", "16_at_once", "loop"),
+        ("256_at_once", "16_at_once", "16_in_threads", "loop"),
         2,
         "",
         batch=128,
@@ -91,7 +91,7 @@ CASES = {
     "features_vit": Case(
         "features",
         "timm",
-        ("batch", "one_by_one", "compiled"),
+        ("batch", "one_by_one", "threads", "compiled"),
         1,
         "dinov2_small",
         size=224,
