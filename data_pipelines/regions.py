@@ -59,9 +59,9 @@ def index_regions(
         # The narrowest come last, so that a value's own region replaces its attribute's.
         for concepts, mask in sorted(regions, key=lambda pair: -len(pair[0])):
             if mask.any():
-                whole = OBJECT in concepts
-                (objects if whole else masks).write(np.packbits(mask).tobytes())
-                index[-1][list(concepts)] = written[whole]
-                written[whole] += 1
+                is_object = OBJECT in concepts
+                (objects if is_object else masks).write(np.packbits(mask).tobytes())
+                index[-1][list(concepts)] = written[is_object]
+                written[is_object] += 1
     both = np.array(index, np.int32).reshape(-1, count + 1)
     return shared_regions(both[:, :OBJECT], groups), both[:, OBJECT:].copy()

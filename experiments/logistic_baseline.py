@@ -68,9 +68,9 @@ def compared(data: Dataset, encoder: str, out: str) -> dict[str, Any]:
 
 
 def table(folder: str) -> Iterator[dict[str, Any]]:
-    whole = cbm_jax.load_dataset(folder, image_column="path", categorical="auto", image_size=112)
+    cells = cbm_jax.load_dataset(folder, image_column="path", categorical="auto", image_size=112)
     for encoder in ENCODERS:
-        for name, data in (("all", whole), ("400", subset(whole, 400))):
+        for name, data in (("all", cells), ("400", subset(cells, 400))):
             yield compared(data, encoder, f"runs/logistic_baseline/{encoder}_{name}")
 
 

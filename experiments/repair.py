@@ -115,13 +115,13 @@ def cards() -> Tried:
 
 def birds(source: str) -> Tried:
     """Three species in ten are left out of training. Each is a new combination of attributes."""
-    whole = cbm_jax.load_dataset(source, image_size=64)
+    birds = cbm_jax.load_dataset(source, image_size=64)
 
     def species(split: Split, held_out: bool) -> Split:
         return rows_of(split, np.flatnonzero(np.isin(split.labels % 10, (2, 5, 8)) == held_out))
 
-    data = Dataset(whole.description, {k: species(v, False) for k, v in whole.splits.items()})
-    others = {"unseen": species(whole.splits["test"], True)}
+    data = Dataset(birds.description, {k: species(v, False) for k, v in birds.splits.items()})
+    others = {"unseen": species(birds.splits["test"], True)}
     truth = others["unseen"].concepts
     print(f"Chance on the unseen species is {truth.mean(0)[truth.std(0) > 0].mean():.3f}.")
     return tried(data, data, BIRDS, others=others, masked=100)

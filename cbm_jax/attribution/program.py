@@ -211,11 +211,11 @@ def _stacked_layers(equation: Any, inputs: list[Value]) -> tuple[int, int] | Non
         return None
     body = equation.params["jaxpr"].jaxpr
 
-    def whole(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+    def unsliced(outer: Sequence[Any], inner: Sequence[Any]) -> int:
         return sum(a.aval.shape == b.aval.shape for a, b in zip(outer, inner, strict=True))
 
-    end = whole(equation.invars, body.invars)
-    start = end - whole(equation.outvars, body.outvars)
+    end = unsliced(equation.invars, body.invars)
+    start = end - unsliced(equation.outvars, body.outvars)
     return None if any(value.depends for value in inputs[end:]) else (start, end)
 
 

@@ -9,7 +9,7 @@ from cbm_jax.auditing.cohort import Cohort
 from cbm_jax.auditing.measure import Measure, Step, Term, own_scores
 from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import NEEDS
-from cbm_jax.ops.compiling import in_threads
+from cbm_jax.ops.threads import in_threads, stopping_point
 from cbm_jax.registry import MEASURES
 from data_pipelines.errors import InputError, listing
 
@@ -46,6 +46,7 @@ def audit_cohort(
 
     def take(keys: list[tuple[str, int]]) -> None:
         for key in keys:
+            stopping_point()
             found[key] = _taken(steps[key], cohort)
             advance(1 / len(left))
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from cbm_jax.auditing import maps
-from cbm_jax.auditing.evidence import Explain
+from cbm_jax.auditing.evidence import CohortExplain
 from cbm_jax.auditing.subject import Subject
-from cbm_jax.metrics.interventions import Trial, guesses_in_turn
+from cbm_jax.metrics.interventions import ExpertPass, guesses_in_turn
 from cbm_jax.models.decoder import corrected_guesses
 from cbm_jax.models.model import Model, decoder_of, encoders_of
 from cbm_jax.registry import METHODS
@@ -38,16 +38,25 @@ def predictor(cohort: Cohort) -> Callable[[np.ndarray], np.ndarray]:
     )
 
 
-def explainer(cohort: Cohort, name: str) -> Explain:
+def maps_of(cohort: Cohort, name: str) -> CohortExplain:
     """Each member's maps of the same images and concepts, by one of the `explainers`."""
     first = cohort[0]
     if len(cohort) == 1:
         return lambda rows, concepts: first.explainers[name](rows, concepts)[None]
     method, test = METHODS.named(first.brief.audit.method)[name], first.test
-    return maps.explainers(_models(cohort), method, test.images, first.maps_an_image)
+    return maps.cohort_explainer(_models(cohort), method, test.images, first.maps_an_image)
 
 
-def guesser(cohort: Cohort) -> Callable[[Sequence[Trial]], Sequence[np.ndarray]]:
+def explained(subject: Subject) -> np.ndarray:
+    """`(samples, concepts)`: the maps to make, of which a member counts its true positives.
+
+    For our models these follow from the truth alone. So batches are the same in any cohort, and so
+    is the noise of a method that draws any.
+    """
+    return subject.test.concepts == 1 if subject.model else subject.found
+
+
+def guesser(cohort: Cohort) -> Callable[[Sequence[ExpertPass]], Sequence[np.ndarray]]:
     """From a trial for each member to its `guesses_in_turn`."""
     if not (models := _models(cohort)):
         classes: Any = cohort[0].classes

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from cbm_jax.attribution import Method
-from cbm_jax.auditing.evidence import Explain
+from cbm_jax.auditing.evidence import CohortExplain, Explain
 from cbm_jax.models.assembly import normalise
 from cbm_jax.models.batching import batch_size_for, in_calls, over_batches
 from cbm_jax.models.model import Model
@@ -60,14 +60,14 @@ def explainer(
     """Given `targets_an_image`, one compiled program serves any number of maps."""
     if targets_an_image is None:
         return lambda rows, concepts: saliency_maps(model, method, images[rows], concepts)
-    explain = explainers([model], method, images, targets_an_image)
+    explain = cohort_explainer([model], method, images, targets_an_image)
     return lambda rows, concepts: explain(rows, concepts)[0]
 
 
-def explainers(
+def cohort_explainer(
     models: Sequence[Model], method: Method, images: np.ndarray, targets_an_image: int
-) -> Explain:
-    """As `explainer`, in one program for models of one blueprint. The models come first."""
+) -> CohortExplain:
+    """As `explainer`, in one program for models of one blueprint."""
     size = batch_size_for(models[0].blueprint.architecture)
     program = functools.partial(_maps, method, False, Stack.of(models))
 

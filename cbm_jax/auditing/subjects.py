@@ -13,7 +13,7 @@ from cbm_jax.auditing.maps import concepts_an_image, explainer
 from cbm_jax.auditing.marked import with_marked
 from cbm_jax.auditing.subject import Brief, Predicted, Subject
 from cbm_jax.auditing.supplied import Supplied
-from cbm_jax.models.batching import BATCHES_A_CALL, batch_size_for
+from cbm_jax.models.batching import batch_size_for, batches_a_call
 from cbm_jax.models.model import Model, decoder_of, encode, encode_split, encoders_of
 from cbm_jax.registry import METHODS
 from data_pipelines.dataset import Dataset, Split
@@ -46,7 +46,7 @@ def of_model(model: Model, data: Dataset, brief: Brief, encoded: dict[str, np.nd
         predict=lambda batch: decoder.concepts(encode(model, batch)),
         classes=functools.partial(decoder.classes, encoded["test"]),
         explainers=explainers(data.splits["test"].images),
-        batch_size=BATCHES_A_CALL * batch_size_for(model.blueprint.architecture),
+        batch_size=batches_a_call() * batch_size_for(model.blueprint.architecture),
         maps_an_image=shown,
         model=model,
         encoded=encoded["test"],

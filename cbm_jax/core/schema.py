@@ -24,7 +24,8 @@ class Schema(ConceptSchema):
 
     def cross_entropies(self, logits: jax.Array, truth: jax.Array) -> jax.Array:
         """One term for each column. Those of a group add up to its softmax cross entropy."""
-        alone = jax.nn.softplus(logits) - truth * logits  # One logarithm, where Optax takes two.
+        nearest = jnp.round(truth)  # This form takes one logarithm, where Optax's takes two.
+        alone = jax.nn.softplus((1 - 2 * nearest) * logits) + (nearest - truth) * logits
         if not self.groups:
             return alone
         grouped = -truth * self._by_attribute(logits, jnp.zeros_like, jax.nn.log_softmax)

@@ -155,7 +155,7 @@ def _embed(tower: jax.tree_util.Partial, inputs: np.ndarray, title: str) -> np.n
     with progress_bar(title, len(inputs)) as bar:
         for start in range(0, len(inputs), _BATCH):
             batch = inputs[start : start + _BATCH]
-            whole = np.resize(batch, (_BATCH, *batch.shape[1:]))  # One shape compiles once.
-            parts.append(np.asarray(_unit_vectors(tower, whole))[: len(batch)])
+            padded = np.resize(batch, (_BATCH, *batch.shape[1:]))  # One shape compiles once.
+            parts.append(np.asarray(_unit_vectors(tower, padded))[: len(batch)])
             bar.update(len(batch))
     return np.concatenate(parts)

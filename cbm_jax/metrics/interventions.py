@@ -19,7 +19,7 @@ from data_pipelines.schema import ConceptSchema
 Predictor = Callable[[np.ndarray], ArrayLike]
 
 
-class Trial(NamedTuple):
+class ExpertPass(NamedTuple):
     """One expert's pass over the samples. Both arrays are `(samples, concepts)`."""
 
     said: np.ndarray  # 0, 1, or NaN to leave a concept alone
@@ -107,7 +107,7 @@ def draw_trials(
     error_rate: float = 0.0,
     trials: int,
     seed: int,
-) -> list[Trial]:
+) -> list[ExpertPass]:
     """The trials of an `intervention_curve`: one, unless the policy or the expert is random.
 
     `classes` takes `(samples, concepts)` corrections, each 0, 1, or NaN to leave that concept
@@ -133,11 +133,11 @@ def draw_trials(
     policy_is_random, drawn = rng.bit_generator.state != unused, []
     for trial in range(trials if policy_is_random or error_rate else 1):
         turn = turns() if trial and policy_is_random else turn
-        drawn.append(Trial(_expert(truth, schema, error_rate, rng), turn))
+        drawn.append(ExpertPass(_expert(truth, schema, error_rate, rng), turn))
     return drawn
 
 
-def guesses_in_turn(classes: Predictor, trial: Trial) -> np.ndarray:
+def guesses_in_turn(classes: Predictor, trial: ExpertPass) -> np.ndarray:
     """`(turns + 1, samples)`: the class that is guessed after no turn, one turn, and so on."""
     steps = (
         np.where(trial.turn < done, trial.said, np.nan) for done in range(trial.turn.max() + 2)

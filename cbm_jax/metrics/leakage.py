@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from cbm_jax.metrics.checks import Exclusive
 from cbm_jax.metrics.impurity import Impurity, Oracle
 from cbm_jax.metrics.information import Leakage, concept_task_leakage, interconcept_leakage
 from cbm_jax.metrics.niches import NicheImpurity, niche_impurity
+from cbm_jax.ops.threads import in_threads
 from data_pipelines.errors import InputError, listing
 
 
@@ -61,9 +63,9 @@ def leakage_scores(
         raise InputError(f"measures must be among {listing(table)}, got {measures!r}.")
     if len(seeds) != len(models):
         raise InputError(f"There are {len(models)} models, but {len(seeds)} seeds.")
-    results = []
-    with ThreadPoolExecutor(len(table)) as pool:
-        for model, seed in zip(models, seeds, strict=True):
-            running = {name: pool.submit(table[name], model, seed) for name in sorted(wanted)}
-            results.append(LeakageScores(**{name: job.result() for name, job in running.items()}))
+    names, results = sorted(wanted), []
+    for model, seed in zip(models, seeds, strict=True):
+        calls = [functools.partial(table[name], model, seed) for name in names]
+        found = in_threads(len(table), operator.call, calls)
+        results.append(LeakageScores(**dict(zip(names, found, strict=True))))
     return results

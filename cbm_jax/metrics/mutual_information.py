@@ -10,15 +10,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Sequence
 
 import joblib
 import numpy as np
 from scipy import spatial, special
 
 from cbm_jax.metrics.checks import ratio
+from cbm_jax.ops.threads import in_threads, stopping_point
 
 NEIGHBOURS = 3
 _DISTANCES_AT_ONCE = 2**21
@@ -75,15 +74,14 @@ def shared_information(variables: Sequence[np.ndarray], known: np.ndarray) -> np
             scale = np.sqrt(entropy(a) * entropy(b))
             matrix[i, j] = matrix[j, i] = mutual_information(a, b) / scale if scale else np.nan
 
-    _in_threads(row, range(len(variables)))
+    in_threads(_threads(), row, range(len(variables)))
     np.fill_diagonal(matrix, np.nan)
     return matrix
 
 
-def _in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Any:
-    """The sum of what `function` returns. SciPy's trees and NumPy's loops free the GIL."""
-    with ThreadPoolExecutor(min(joblib.cpu_count(), 4)) as pool:
-        return sum(result for result in pool.map(function, items) if result is not None)
+def _threads() -> int:
+    """SciPy's trees and NumPy's loops free the GIL."""
+    return min(joblib.cpu_count(), 4)
 
 
 def _between_bits(bits: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -104,6 +102,7 @@ def _between_vectors(vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
     digamma = _digammas(samples)
 
     def crowding(rows: slice) -> np.ndarray:
+        stopping_point()
         distances = [spatial.distance.cdist(x[rows], x, "chebyshev") for x in vectors]
         for own, usable in zip(distances, known, strict=True):
             own[:, ~usable] = np.inf
@@ -119,7 +118,10 @@ def _between_vectors(vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
         return totals + totals.T
 
     step = max(1, _DISTANCES_AT_ONCE // (count * samples))
-    totals = _in_threads(crowding, (slice(i, i + step) for i in range(0, samples, step)))
+    shares = np.array_split(np.arange(0, samples, step), _threads())
+    totals = sum(
+        in_threads(_threads(), lambda own: sum(crowding(slice(i, i + step)) for i in own), shares)
+    )
     sizes = np.where(sizes > NEIGHBOURS + 1, sizes, np.nan)
     information = special.digamma(sizes) + special.digamma(NEIGHBOURS) - totals / sizes
     return np.maximum(information, 0) / (special.digamma(sizes) - special.digamma(NEIGHBOURS + 1))

@@ -73,14 +73,14 @@ def niche_impurities(
         vectors, truth = representation_pair(predicted, true, LEAST_SAMPLES)
         scores, rng = vectors.reshape(len(truth), -1).astype("f"), np.random.default_rng(seed)
         train, held_out = hold_out(len(truth), rng)
-        start = []
+        init = []
         for shape in itertools.pairwise((scores.shape[1], 20, 20, truth.shape[1])):
             limit = np.sqrt(6 / sum(shape))
-            start.append(
+            init.append(
                 tuple(rng.uniform(-limit, limit, s).astype("f") for s in (shape, shape[1:]))
             )
         batches = rng.choice(train, (_STEPS, min(_BATCH, len(train)))).astype(np.int32)
-        members.append((start, scores, batches))
+        members.append((init, scores, batches))
         splits.append((scores, train, held_out))
     siblings = as_schema(exclusive, truth).siblings(truth.shape[1])
     fitted = jax.device_get(_fit(Stack.of(members), truth))

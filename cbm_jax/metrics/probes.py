@@ -21,6 +21,7 @@ from cbm_jax.metrics.auc import rowwise_auc
 from cbm_jax.metrics.checks import ratio
 from cbm_jax.metrics.probe_gradients import HIDDEN, Weights
 from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.threads import stopping_point
 
 _SOURCES_AT_ONCE, _COUNTED_AT_ONCE = 8, 64
 _ADAM = optax.adam(1e-3, eps=1e-7)
@@ -80,6 +81,7 @@ def train(
         most *= 16
 
     for rows in _tiles(chosen, concepts, most):
+        stopping_point()
         x = np.pad(sources[rows], ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
         if counted:
             gradient, steps, x = gradients.from_counts, batches, x[..., 0].T
@@ -87,10 +89,10 @@ def train(
             gradient, steps = gradients.from_sorted, _sorted_batches(x[..., 0], batches)
         else:
             gradient, steps = gradients.from_vectors, batches
-        starts = np.stack([first_weights((*trial.seed, i + 1), targets, size) for i in rows], -1)
+        inits = np.stack([first_weights((*trial.seed, i + 1), targets, size) for i in rows], -1)
         steps, x = jax.device_put((steps, x))
         fitted = [
-            _fit(gradient, starts[:, :, columns], steps, x, word)
+            _fit(gradient, inits[:, :, columns], steps, x, word)
             for columns, word in zip(blocks, words, strict=True)
         ]
         yield from ((rows, *tile) for tile in zip(blocks, fitted, strict=True))
@@ -116,14 +118,14 @@ def _sorted_batches(sources: np.ndarray, batches: np.ndarray) -> np.ndarray:
 @functools.partial(jax.jit, static_argnums=0, compiler_options=_WIDE)
 @full_precision()
 def _fit(
-    gradient: Callable[..., Weights], start: jax.Array, steps: jax.Array, x: Any, words: jax.Array
+    gradient: Callable[..., Weights], init: jax.Array, steps: jax.Array, x: Any, words: jax.Array
 ) -> Weights:
     def step(carry: tuple[Weights, Any], rows: jax.Array) -> tuple[tuple[Weights, Any], None]:
         weights, state = carry
         updates, state = _ADAM.update(gradient(weights, rows, x, words), state)
         return (optax.apply_updates(weights, updates), state), None
 
-    weights = Weights(start[:-1], 0 * start[-1], start[-1], 0 * start[-1, 0])
+    weights = Weights(init[:-1], 0 * init[-1], init[-1], 0 * init[-1, 0])
     return lax.scan(step, (weights, _ADAM.init(weights)), steps)[0][0]
 
 

@@ -10,18 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from cbm_jax.ops.compiling import in_threads
 from cbm_jax.ops.stacking import Stack
+from cbm_jax.ops.threads import in_threads, stopping_point
 from cbm_jax.settings.plan import Architecture
 
 _PIXELS_AT_ONCE = 2**17
-BATCHES_A_CALL = 6  # On a CPU, each call pays again for the pages of its scratch memory.
 
 
 def batch_size_for(architecture: Architecture) -> int:
     """Images to run at once: few enough on a CPU for their activations to stay in cache."""
     pixels = _PIXELS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 32)
     return int(np.clip(pixels // np.prod(architecture.input_shape[:2]), 4, 256))
+
+
+def batches_a_call() -> int:
+    """Several on a CPU, where each call pays again for the pages of its scratch memory."""
+    return 6 if jax.default_backend() == "cpu" else 1
 
 
 def in_batches(function: Any, size: int, *arrays: np.ndarray, threads: int = 1) -> Any:
@@ -38,8 +42,9 @@ def in_batches(function: Any, size: int, *arrays: np.ndarray, threads: int = 1) 
 
 def in_calls(program: Callable[..., jax.Array], size: int, *arrays: np.ndarray) -> np.ndarray:
     """`(members, rows, ...)` from `program(batches, *arrays)`, which calls `over_batches`."""
-    count, step, parts = len(arrays[0]), BATCHES_A_CALL * size, []
+    count, step, parts = len(arrays[0]), batches_a_call() * size, []
     for first in range(0, count, step):
+        stopping_point()
         rows = np.arange(first, first + step).clip(max=count - 1).reshape(-1, size)
         used = min(step, count - first)
         found = np.asarray(program(-(-used // size), *(array[rows] for array in arrays)))
@@ -60,4 +65,4 @@ def over_batches(
             jnp.int32(0), batches, lambda i, found: found.at[i].set(batch(i)), empty
         )
 
-    return stack.map(one)
+    return stack.in_turn(one)  # A batch fills the device, so its memory is needed only once.

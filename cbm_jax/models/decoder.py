@@ -88,10 +88,13 @@ def corrected_guesses(
     encoded: Sequence[np.ndarray],
     trials: Sequence[tuple[np.ndarray, np.ndarray]],
 ) -> list[np.ndarray]:
-    """For decoders of one network, each with a `Trial`: the classes guessed after each turn."""
+    """For decoders of one network, each with an `ExpertPass`: the guesses after each turn."""
     members = zip(decoders, encoded, trials, strict=True)
     stack = Stack.of([(d.variables, d.levels, x, *trial) for d, x, trial in members])
-    return list(np.asarray(_guesses(decoders[0].network, int(trials[0][1].max()) + 1, stack)))
+    guesses = np.asarray(_guesses(decoders[0].network, int(trials[0][1].max()) + 1, stack))
+    if (guesses < 0).any():
+        raise InputError("The class logits are not finite once concepts are corrected to 0 or 1.")
+    return list(guesses)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -101,7 +104,8 @@ def _guesses(network: core.CBM, turns: int, stack: Stack) -> jax.Array:
 
         def after(done: jax.Array) -> jax.Array:
             corrections = jnp.where(turn < done, said, jnp.nan)
-            return _output(network, "task", variables, levels, encoded, corrections).argmax(1)
+            logits = _output(network, "task", variables, levels, encoded, corrections)
+            return jnp.where(jnp.isfinite(logits.max(1)), logits.argmax(1), -1)
 
         return jax.lax.map(after, jnp.arange(turns + 1))
 

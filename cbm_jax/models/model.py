@@ -160,8 +160,8 @@ class Model:
         if not ((values >= 0) & (values <= 1) | unknown_allowed & np.isnan(values)).all():
             raise InputError(f"{name} must be probabilities, from 0 to 1.")
         for group in self.schema.groups:
-            totals, whole = np.nansum(values[:, group], 1), ~np.isnan(values[:, group]).any(1)
-            if (wrong := (totals > 1.02) | whole & (totals < 0.98)).any():
+            totals, complete = np.nansum(values[:, group], 1), ~np.isnan(values[:, group]).any(1)
+            if (wrong := (totals > 1.02) | complete & (totals < 0.98)).any():
                 row, attribute = wrong.argmax(), self.concept_names[group[0]].partition("=")[0]
                 raise InputError(
                     f"In row {row} of {name}, the values of {attribute} add up to "

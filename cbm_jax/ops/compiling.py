@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
 _MOST_NUMBERS_UNOPTIMISED = 2**24
-_INHERITED: tuple[Any, ...] = (
-    jax.default_device,
-    jax.default_matmul_precision,
-    jax.default_prng_impl,
-    jax.threefry_partitionable,
-)
 
 
 @contextlib.contextmanager
@@ -43,22 +36,6 @@ def for_few_runs(function: Callable[..., Any], *arguments: Any, runs: int = 1) -
 
 def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
     return for_few_runs(function, *arguments)(*arguments)
-
-
-def in_threads(threads: int, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
-    """As `map`. The threads get the caller's settings of JAX, which they would not inherit."""
-    if threads == 1:
-        return list(map(function, *columns))
-    settings = [(setting, setting.value) for setting in _INHERITED]
-
-    def call(*arguments: Any) -> Any:
-        with contextlib.ExitStack() as stack:
-            for setting, value in settings:
-                stack.enter_context(setting(value))
-            return function(*arguments)
-
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(call, *columns))
 
 
 def one_by_one(function: Callable[[jax.Array], jax.Array], batch: jax.Array) -> jax.Array:

@@ -26,10 +26,14 @@ class Stack:
             return cls(members[0], True)
         return cls(jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *members)), False)
 
-    def map(self, function: Callable[[Any], Any]) -> Any:
-        """Results with the members first. A CPU takes them in turn, which keeps each in cache."""
+    def in_turn(self, function: Callable[[Any], Any]) -> Any:
+        """Each member's results, with the members first."""
         if self.alone:
             return jax.tree.map(lambda leaf: leaf[None], function(self.tree))
-        if jax.default_backend() == "cpu":
-            return lax.map(function, self.tree)
+        return lax.map(function, self.tree)
+
+    def map(self, function: Callable[[Any], Any]) -> Any:
+        """As `in_turn`, for work so small that an accelerator should do all members' at once."""
+        if self.alone or jax.default_backend() == "cpu":
+            return self.in_turn(function)
         return jax.vmap(function)(self.tree)

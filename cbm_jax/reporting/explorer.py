@@ -18,7 +18,7 @@ def explorer_data(summary: Summary) -> list[dict[str, Any]]:
         _model(panel, group)
         for panel in summary.panels
         for group in panel.groups
-        if group.mode != "standard" and group.arrays("explorer.rows")
+        if group.learned_concepts and group.arrays("explorer.rows")
     ]
 
 

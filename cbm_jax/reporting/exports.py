@@ -24,7 +24,7 @@ def write_tables(summary: Summary, folder: Path) -> None:
     for panel in summary.panels:
         for group in panel.groups:
             who = [group.cards[0].identity[name] for name in kind]
-            for verdict in verdicts(panel.data, group) if group.mode != "standard" else ():
+            for verdict in verdicts(panel.data, group) if group.learned_concepts else ():
                 evidence = " ".join(reason.text for reason in verdict.reasons)
                 judged.append([*who, verdict.name, verdict.kind.name, verdict.words, evidence])
             rows = (row for card in group.cards for row in card.scores.rows if row.split == "test")

@@ -44,7 +44,7 @@ class Finding(NamedTuple):
 def verdict(panel: Panel) -> str:
     """A key of `_VERDICTS`. Without regions that tell concepts apart, it is never `local`."""
     lead = panel.lead
-    if lead.mode == "standard":
+    if not lead.learned_concepts:
         return "control"
     if not lead.spread("concept_auc").mean >= LEAST_AUC:
         return "unlearned"

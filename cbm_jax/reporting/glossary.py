@@ -32,11 +32,3 @@ def method_title(name: str, own_titles: Mapping[str, np.ndarray] | None = None) 
         return METHODS[name].title
     titles = {RANDOMISED: "Control: random weights", GIVEN: "Given maps", **(own_titles or {})}
     return str(titles.get(name, name))
-
-
-MODE_MEANINGS = {
-    "independent": "the label is learned from the true concepts",
-    "sequential": "the label is learned from the same encoder's predictions",
-    "joint": "concepts and label are learned together",
-    "standard": "the control: trained on labels alone, so its “concepts” mean nothing",
-}

@@ -15,12 +15,13 @@ from cbm_jax.reporting.drawing import DPI, data_url, save_for_print, styled
 from cbm_jax.reporting.explorer import explorer_data
 from cbm_jax.reporting.exports import write_tables
 from cbm_jax.reporting.finding import find, rule
-from cbm_jax.reporting.glossary import MODE_MEANINGS, method_title
+from cbm_jax.reporting.glossary import method_title
 from cbm_jax.reporting.next_steps import Adviser
 from cbm_jax.reporting.summary import Panel, Summary
 from cbm_jax.reporting.verdicts import OWN_PIXELS, verdicts
 from cbm_jax.runs.folder import Config, RunFolder
 from cbm_jax.runs.results import read_results
+from cbm_jax.settings.modes import MODES
 from data_pipelines.files import write_text
 
 _BY_PANEL = (
@@ -79,7 +80,7 @@ def write_report(folder: RunFolder) -> None:
         contributions=[(p, rows) for p in summary.panels if (rows := tables.contributions(p))],
         limits=_limits(summary, config),
         cautions=tables.cautions(summary),
-        modes={g.mode: MODE_MEANINGS[g.mode] for g in summary.groups if g.mode in MODE_MEANINGS},
+        modes={g.mode: MODES[g.mode].meaning for g in summary.groups if g.mode in MODES},
         method=method_title(next(methods, ""), summary.groups[0].first_with("title.")),
         overview=overview,
         figures=drawn,
@@ -103,7 +104,7 @@ def _verdict_tables(panel: Panel, adviser: Adviser) -> list[dict[str, Any]]:
     found = []
     for group in panel.encoders:
         ordered = sorted(verdicts(panel.data, group), key=lambda verdict: -verdict.kind.doubt)
-        if group.mode != "standard":
+        if group.learned_concepts:
             mended = {
                 verdict.name: other.repair
                 for other in reversed(panel.repairs_of(group))

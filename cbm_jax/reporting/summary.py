@@ -16,6 +16,7 @@ from cbm_jax.metrics.checks import defined_means
 from cbm_jax.reporting.glossary import terms
 from cbm_jax.runs.results import Results, Scorecard
 from cbm_jax.settings.groups import TrainSettings
+from cbm_jax.settings.modes import mode_named
 from cbm_jax.settings.plan import USUAL
 from data_pipelines.dataset import Description
 
@@ -54,7 +55,7 @@ class Spread(NamedTuple):
         return float(np.hypot(*np.nan_to_num([of_seeds, self.sample_margin]))) or np.nan
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Group:
     """Models that differ only in their seed."""
 
@@ -64,6 +65,10 @@ class Group:
     @property
     def mode(self) -> str:
         return self.cards[0].identity["mode"]
+
+    @property
+    def learned_concepts(self) -> bool:
+        return mode_named(self.mode).learns_concepts
 
     @property
     def has_regions(self) -> bool:
@@ -147,7 +152,7 @@ class Panel:
     @property
     def lead(self) -> Group:
         """The group that speaks for the panel: the first that learned concepts."""
-        return next((group for group in self.groups if group.mode != "standard"), self.groups[0])
+        return next((group for group in self.groups if group.learned_concepts), self.groups[0])
 
     def repairs_of(self, group: Group) -> list[Group]:
         """The same kind of model, without repair and with each that was trained."""
@@ -161,14 +166,15 @@ class Panel:
     @property
     def encoders(self) -> list[Group]:
         """One group for each encoder. Independent and sequential models share theirs."""
-        shared = ("independent", "sequential")
-        kinds = grouped(self.groups, lambda g: (g.mode in shared or g.title, g.repair))
+        kinds = grouped(
+            self.groups, lambda g: (bool(mode_named(g.mode).predictor_inputs) or g.title, g.repair)
+        )
         return [groups[0] for groups in kinds.values()]
 
 
 def _title(identity: dict[str, Any]) -> str:
     """The mode, and whatever else about a model is not the default."""
-    plain = identity["mode"] == "standard" or not identity["bottleneck"]
+    plain = not mode_named(identity["mode"]).learns_concepts or not identity["bottleneck"]
     usual = {
         "bottleneck": identity["bottleneck"] if plain else TrainSettings.bottleneck[0],
         **USUAL,

@@ -64,7 +64,7 @@ def concepts(summary: Summary, panel: Panel) -> dict[str, Any]:
 def contributions(panel: Panel) -> list[dict[str, Any]]:
     """For each class, the concepts that most decided it in the first seed of the leading models."""
     arrays = panel.lead.cards[0].scores.arrays
-    if not {"task_relevance", "predicted_task"} <= arrays.keys() or panel.lead.mode == "standard":
+    if not {"task_relevance", "predicted_task"} <= arrays.keys() or not panel.lead.learned_concepts:
         return []
     classes, names = panel.data.class_names, panel.data.concept_names
     predicted = arrays["predicted_task"].argmax(1)

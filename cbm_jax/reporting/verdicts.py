@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from cbm_jax.auditing.measures.evidence import STRONGEST
 from cbm_jax.auditing.measures.removal import APART
+from cbm_jax.auditing.scores import dotted
 from cbm_jax.reporting.signals import Attribute
 from cbm_jax.reporting.summary import Group
 from cbm_jax.settings.groups import AuditSettings
@@ -69,16 +71,21 @@ class Verdict:
         return self.kind.doubt > UNKNOWN.doubt
 
 
+_GIVEN = weakref.WeakKeyDictionary[Group, list[Verdict]]()
+
+
 def verdicts(data: Description, group: Group) -> list[Verdict]:
-    """One for each attribute, in their order."""
-    names, schema = data.concept_names, data.schema
-    attributes = zip(schema.attribute_names(names), schema.attributes(len(names)), strict=True)
-    return [_verdict(name, Attribute(data, group, columns)) for name, columns in attributes]
+    """One for each attribute, in their order. Many parts of a report ask, so they are kept."""
+    if group not in _GIVEN:
+        names, schema = data.concept_names, data.schema
+        attributes = zip(schema.attribute_names(names), schema.attributes(len(names)), strict=True)
+        _GIVEN[group] = [_verdict(name, Attribute(data, group, own)) for name, own in attributes]
+    return list(_GIVEN[group])
 
 
 def _verdict(name: str, concept: Attribute) -> Verdict:
     auc, marked = concept.signal("concept_auc"), False
-    if concept.group.mode == "standard":
+    if not concept.group.learned_concepts:
         reasons = [Reason(UNKNOWN, "This is the control, which was taught no concepts.")]
     elif np.isnan(auc.value):
         reasons = [Reason(UNKNOWN, "The test images do not show it both present and absent.")]
@@ -108,9 +115,7 @@ def _by_regions(concept: Attribute) -> Iterator[Reason]:
     lost = concept.signal("removal_other", variant, LEAST_IMAGES)
     share = concept.signal("relevance_share_positive", least=LEAST_IMAGES)
     variant = concept.group.main_variant("relevance_share_positive")
-    chance = concept.mean(
-        ".".join(filter(None, ("chance_by_concept.relevance_share_positive", variant)))
-    )
+    chance = concept.mean(dotted("chance_by_concept.relevance_share_positive", variant))
 
     checks = [
         (

@@ -174,10 +174,10 @@ def _read(path: Path) -> Snapshot:
 def _read_local(path: Path, origin: Path) -> Snapshot:
     try:
         manifest = read_json(path / _MANIFEST)
-        whole = manifest["crc32"].items() <= _checksums(path).items()
+        intact = manifest["crc32"].items() <= _checksums(path).items()
     except (InputError, KeyError, TypeError, OSError):
-        whole = False
-    if not whole:
+        intact = False
+    if not intact:
         raise InputError(f"The checkpoint {origin} is damaged.")
     with np.load(path / "history.npz") as arrays:
         counters = {name[1:]: arrays[name] for name in arrays.files if name.startswith("_")}

@@ -8,7 +8,6 @@ from cbm_jax.registry import BOTTLENECKS, METHODS, PREDICTORS, REPAIRS
 from cbm_jax.settings.fields import Settings, option
 from cbm_jax.settings.groups import (
     DEFAULT_DATA,
-    MODES,
     OPTIMIZERS,
     AuditSettings,
     ClusterSettings,
@@ -17,6 +16,7 @@ from cbm_jax.settings.groups import (
     MeasureSettings,
     TrainSettings,
 )
+from cbm_jax.settings.modes import MODES
 from cbm_jax.settings.presets import PRESET_NAMES
 from data_pipelines.errors import InputError
 
@@ -50,7 +50,7 @@ class ModelSettings(Settings):
 
     run: str = option(DEFAULT_OUT, "A run folder, or a file from Model.export.")
     dataset: str | None = option(None, "What it was trained on.")
-    mode: str | None = option(None, "How it was trained.", choices=MODES)
+    mode: str | None = option(None, "How it was trained.", choices=tuple(MODES))
     bottleneck: str | None = option(None, "Its bottleneck.", choices=BOTTLENECKS)
     predictor: str | None = option(None, "Its predictor.", choices=PREDICTORS)
     repair: str | None = option(None, "Its repair.", choices=REPAIRS)
@@ -83,7 +83,9 @@ class PredictSettings(Settings):
 class ExplainSettings(Settings):
     """Maps"""
 
-    method: tuple[str, ...] = option(("thesis",), "A row of maps for each.", choices=METHODS)
+    method: tuple[str, ...] = option(
+        AuditSettings.method, "A row of maps for each.", choices=METHODS
+    )
     concepts: tuple[str, ...] = option((), "The default is those found present, strongest first.")
     out: str = option("runs/explanations", "The folder that gets a PNG for each image.")
 

@@ -10,11 +10,11 @@ from typing import Any
 from cbm_jax.registry import BOTTLENECKS, ENCODERS, MEASURES, METHODS, POLICIES, PREDICTORS, REPAIRS
 from cbm_jax.settings.augmentations import AUGMENTATIONS
 from cbm_jax.settings.fields import Own, Settings, option
+from cbm_jax.settings.modes import MODES
 from cbm_jax.settings.presets import PRESET_NAMES
 from data_pipelines.dataset import MAX_IMAGE_SIZE
 from data_pipelines.errors import InputError
 
-MODES = ("independent", "sequential", "joint", "standard")
 OPTIMIZERS = ("sgd", "adam", "adamw")
 DEFAULT_DATA = ("poker_cards", "class_level_cards")
 LARGEST_SEED = 2**31 - 1
@@ -106,11 +106,11 @@ class TrainSettings(Settings):
     )
     preset: str | None = option(
         None,
-        "Where unset settings come from. The default is 'quick' for cards, for images under 64 "
-        "pixels and with a chosen encoder; otherwise it is 'photos'.",
+        "Where unset settings come from. The default is 'quick' for cards, for an --image_size "
+        "or arrays under 64 pixels, and with a chosen encoder; otherwise it is 'photos'.",
         choices=PRESET_NAMES,
     )
-    modes: tuple[str, ...] = option(MODES[:3], "Ways of training.", choices=MODES)
+    modes: tuple[str, ...] = option(tuple(MODES)[:3], "Ways of training.", choices=tuple(MODES))
     bottleneck: tuple[Any, ...] = option(
         ("sigmoid",),
         "What the predictor receives of the concepts.",
@@ -205,7 +205,7 @@ class TrainSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.predictor_data and {"joint", "standard"} & set(self.modes):
+        if self.predictor_data and not all(MODES[m].predictor_inputs for m in self.modes):
             raise InputError(
                 "--predictor_data needs --modes=independent,sequential, or one of them."
             )

@@ -31,7 +31,6 @@ class Block(NamedTuple):
     first: int
     steps: int
     rows: Any  # (members, steps, batch): indices of samples
-    own_inputs: Any  # (members, samples, ...), or None
     streamed: Any  # (members, steps, batch, ...), or None
     cutouts: Cutouts | None = None  # (members, steps, ...). Images are rows, unless streamed.
 
@@ -53,7 +52,6 @@ class Feed:
         inputs, concepts, labels, by_member = self.samples
         resident = None if self.stream or by_member else inputs
         self.shared: Batch = self.layout.put(Batch(resident, concepts, labels), EVERYWHERE)
-        self._own = self.layout.put(inputs) if by_member else None
         spare = self.layout.padded(len(self.seeds)) - len(self.seeds)
         self._seeds = [*self.seeds, *[self.seeds[-1]] * spare]
 
@@ -85,7 +83,7 @@ class Feed:
         streamed = None
         if self.stream:
             streamed = self._streamed(rows, PartitionSpec("members", None, "data"))
-        return Block(first, count, self.layout.put(rows), self._own, streamed, cutouts)
+        return Block(first, count, self.layout.put(rows), streamed, cutouts)
 
     def _resample(
         self, sampler: Sampler, rows: np.ndarray, span: tuple[int, int]

@@ -8,13 +8,14 @@ compiled programs. On other devices there is one lane, which holds every member.
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from cbm_jax.ops.compiling import in_threads
+from cbm_jax.ops.threads import in_threads
 from cbm_jax.sweep.layout import Layout, fetch
 
 _LANES_A_THREAD = 16  # With many, the threads finish together and the last lane wastes little.
@@ -34,19 +35,20 @@ class Lanes:
 
     @property
     def places(self) -> int:
-        """Those beyond the members repeat the last one."""
+        """Those beyond the members hold copies of the last one, which are not trained."""
         return self.layout.padded(-(-self.members // self.size) * self.size)
 
-    def split(self, tree: Any) -> list[Any]:
-        """Each lane's part of host arrays that have the members first, on the devices."""
+    def cut(self, tree: Any) -> list[Any]:
+        """Each lane's part of host arrays that have the members first."""
         if self.threads == 1:
-            return [self.layout.put(tree)]
+            return [tree]
+        last = max((len(leaf) for leaf in jax.tree.leaves(tree)), default=1) - 1
+        places = np.arange(self.places).clip(max=last).reshape(-1, self.size)
+        return [jax.tree.map(operator.itemgetter(rows), tree) for rows in places]
 
-        def lane(first: int) -> Any:
-            rows = np.arange(first, first + self.size)
-            return self.layout.put(jax.tree.map(lambda x: x.take(rows, 0, mode="clip"), tree))
-
-        return [lane(first) for first in range(0, self.members, self.size)]
+    def split(self, tree: Any) -> list[Any]:
+        """As `cut`, and onto the devices."""
+        return [self.layout.put(part) for part in self.cut(tree)]
 
     def deal(self, tree: Any) -> list[Any]:
         """As `split`, for arrays that are on the devices already."""

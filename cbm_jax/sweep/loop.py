@@ -15,8 +15,6 @@ import numpy as np
 
 from cbm_jax.core import Batch
 from cbm_jax.core.model import Variables
-from cbm_jax.metrics.accuracy import concept_auc
-from cbm_jax.metrics.checks import ratio
 from cbm_jax.ops.compiling import for_few_runs
 from cbm_jax.repair.base import Sampler
 from cbm_jax.settings.plan import Hyperparameters
@@ -26,6 +24,7 @@ from cbm_jax.sweep.balance import balance_ratios
 from cbm_jax.sweep.feed import Block, Feed, Samples
 from cbm_jax.sweep.history import History
 from cbm_jax.sweep.interruption import Interrupted
+from cbm_jax.sweep.judging import judged
 from cbm_jax.sweep.lanes import Lanes
 from cbm_jax.sweep.layout import EVERYWHERE, Layout, fetch
 from cbm_jax.sweep.setup import Carry, Setup, stacked
@@ -123,6 +122,10 @@ class Sweep:
     def _numbers(self) -> list[Hyperparameters]:
         return self._lanes.split(stacked(self.members))
 
+    @functools.cached_property
+    def _own_inputs(self) -> list[jax.Array | None]:
+        return self._lanes.split(self.train.inputs if self.train.by_member else None)
+
     def _at_no_loss(self, carries: Sequence[Carry]) -> list[_State]:
         zeros = self._lanes.split(np.zeros(len(self.members), np.float32))
         return list(zip(carries, zeros, strict=True))
@@ -150,48 +153,31 @@ class Sweep:
     def _advance(
         self, states: list[_State], history: History, block: Block, data: Batch, ratios: np.ndarray
     ) -> list[_State]:
-        def train(state: _State, numbers: Hyperparameters, factors: jax.Array, fed: Any) -> _State:
-            own = numbers, factors, Block(block.first, block.steps, *fed)
-            return programs.train(self.setup, self.layout, *state, *own, data, ratios)
+        def train(state: _State, numbers: Any, factors: jax.Array, fed: Any, own: Any) -> _State:
+            steps = Block(block.first, block.steps, *fed)
+            arguments = (*state, numbers, factors, steps, data, ratios, own)
+            return programs.train(self.setup, self.layout, *arguments)
 
         lanes, factors = self._lanes, np.zeros(self._lanes.places, np.float32)
         factors[: lanes.members] = history.active * history.rate_factor
-        return lanes.map(train, states, self._numbers, lanes.split(factors), lanes.deal(block[2:]))
+        fed = lanes.split(factors), lanes.deal(block[2:]), self._own_inputs
+        return lanes.map(train, states, self._numbers, *fed)
 
     def _end_epoch(
         self, epoch: int, history: History, states: list[_State], ratios: np.ndarray
     ) -> np.ndarray:
-        lanes, val, recipe = self._lanes, self.val, self.setup.stage.recipe
-        own = fetch(lanes.split(val.inputs if val.by_member else None))
-        found = lanes.join(
-            lanes.map(functools.partial(self._figures, ratios), states, self._numbers, own)
-        )
-        measured = {name: values[: lanes.members] for name, values in found.items()}
-        auc = measured.pop("auc", np.nan)
-        score = np.where(np.isnan(auc), measured["val_loss"], -auc)
-        plateau = recipe.schedule == "plateau"
+        setup, lanes, val = self.setup, self._lanes, self.val
+
+        def judge(state: _State, numbers: Hyperparameters, own: np.ndarray | None) -> Any:
+            (carry, loss_sum), inputs, count = state, val.inputs if own is None else own, lanes.size
+            logits = programs.predict(setup, self.layout, carry.variables, inputs, val.by_member)
+            logits = jax.tree.map(lambda x: x[:count], logits)
+            truth = Batch(None, val.concepts, val.labels)
+            figures, score = judged(setup, logits, truth, numbers, ratios)
+            return figures | {"train_loss": fetch(loss_sum)[:count] / setup.steps_per_epoch}, score
+
+        own = lanes.cut(stacked(self.members)), lanes.cut(val.inputs if val.by_member else None)
+        measured, score = lanes.join(lanes.map(judge, states, *own))
+        plateau = setup.stage.recipe.schedule == "plateau"
         patience = np.array([member.patience for member in self.members]) if plateau else None
         return history.end_epoch(epoch, measured, score, patience)
-
-    def _figures(
-        self, ratios: np.ndarray, state: _State, numbers: Hyperparameters, own: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
-        """One lane's, for the epoch that has just ended. `own` is inputs that differ by member."""
-        setup, val, stage, (carry, loss_sum) = self.setup, self.val, self.setup.stage, state
-        inputs = val.inputs if own is None else own
-        logits = programs.predict(setup, self.layout, carry.variables, inputs, val.by_member)
-        truth = Batch(None, val.concepts, val.labels)
-        loss, wrong, right = jax.device_get(
-            programs.judge(setup, logits, truth, fetch(numbers), ratios)
-        )
-        figures = {"train_loss": fetch(loss_sum) / setup.steps_per_epoch, "val_loss": loss}
-        if stage.concept_loss:
-            scored = (~np.isnan(val.concepts)).any(1).sum()
-            figures["val_concept_exact_match"] = ratio(scored - wrong, scored)
-        if stage.task_loss:
-            figures["val_task_accuracy"] = right / len(val.labels)
-        if stage.concept_loss and stage.recipe.keep_best == "concept_auc":
-            schema = setup.architecture.schema
-            predicted = schema.probabilities(np.nan_to_num(logits.concepts, nan=-np.inf))
-            figures["auc"] = np.array([concept_auc(p, val.concepts).value for p in predicted])
-        return figures

@@ -53,11 +53,15 @@ def train(
     block: Block,
     data: Batch,
     ratios: jax.Array,
+    own_inputs: jax.Array | None = None,
 ) -> tuple[Carry, jax.Array]:
-    """Takes a block of steps, and adds their losses to `loss_sum`. A factor of 0 is a stop."""
+    """Takes a block of steps, and adds their losses to `loss_sum`. A factor of 0 is a stop.
+
+    `own_inputs` is `(members, samples, ...)`, where inputs differ by member.
+    """
 
     def one(own: Any, shared: Any) -> tuple[Carry, jax.Array]:
-        state, loss_sum, numbers, rate_factor, rows, own_inputs, streamed, cutouts = own
+        state, loss_sum, numbers, rate_factor, own_inputs, rows, streamed, cutouts = own
         first, count, data, ratios = shared
 
         def step(i: jax.Array, carry: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
@@ -81,7 +85,7 @@ def train(
             0, count * (rate_factor > 0) if skips else count, step, (state, loss_sum)
         )
 
-    own = (state, loss_sum, numbers, rate_factor, *block[2:])
+    own = (state, loss_sum, numbers, rate_factor, own_inputs, *block[2:])
     return layout.map_members(one, own, (block.first, block.steps, data, ratios))
 
 
@@ -133,19 +137,3 @@ def predict(
         return joined.reshape(len(joined), -1, joined.shape[-1])[:, : len(inputs)]
 
     return jax.tree.map(join, *parts)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-@full_precision()
-def judge(
-    setup: Setup, logits: Outputs, truth: Batch, numbers: Hyperparameters, ratios: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array | None]:
-    """Each member's loss, its samples with a wrong concept, and those with the right label."""
-
-    def one(own: Outputs, member: Hyperparameters) -> Any:
-        present = own.schema.present(own.schema.probabilities(own.concepts))
-        wrong = ((present != (truth.concepts == 1)) & ~jnp.isnan(truth.concepts)).any(1)
-        right = None if own.task is None else (own.task.argmax(1) == truth.labels).sum()
-        return setup.loss(member, ratios)(own, truth), wrong.sum(), right
-
-    return jax.vmap(one)(logits, numbers)

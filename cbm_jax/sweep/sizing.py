@@ -93,7 +93,7 @@ def size_stage(
     large = data > (_MOST_RESIDENT_ON_CPU if on_cpu else usable / 4) or jax.process_count() > 1
     stream = sees_images and (settings.stream == "always" or (settings.stream == "auto" and large))
     streamed = 2**23 if on_cpu else 2**25  # bytes a call; a few calls' worth wait in the queue
-    each = held + working * vectorised
+    each = held + working * vectorised + data * (stage.inputs == "logits")
     fixed = (4 * streamed if stream else data) + working * (not vectorised)
     gathered = int(_USABLE_SHARE * _least(host_memory())) // held  # A checkpoint is on one host.
     fitting = min((usable - fixed) // each, gathered // layout.rows)

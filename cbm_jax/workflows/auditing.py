@@ -9,7 +9,6 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -22,11 +21,13 @@ from cbm_jax.auditing.measures.accuracy import undefined_scores
 from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Brief
 from cbm_jax.auditing.subjects import encode_splits, of_model
+from cbm_jax.ops.threads import in_threads, stopping_point
 from cbm_jax.registry import ENCODERS
 from cbm_jax.runs.results import Results, Scorecard, load_card, save_card, write_results
 from cbm_jax.runs.trained import Entry, TrainedRun
 from cbm_jax.settings.groups import AuditSettings, MeasureSettings
-from cbm_jax.settings.plan import Variant
+from cbm_jax.settings.modes import MODES
+from cbm_jax.settings.plan import USUAL, Variant
 from cbm_jax.sweep.agreement import from_each_host, wait_for_all_hosts
 from cbm_jax.sweep.history import History
 from cbm_jax.workflows.advice import results_of, write_to_mark
@@ -69,7 +70,7 @@ def audit_run(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings
     """The caller must hold the folder's lock."""
     tasks, began = _tasks(run, measure, settings), time.monotonic()
 
-    devices, hosts, stop = jax.local_devices(), jax.process_count(), False
+    devices, hosts = jax.local_devices(), jax.process_count()
     teams = _teams(tasks, jax.device_count())
     mine = teams[jax.process_index() :: hosts]
     # Between rounds, each host hears whether another has stopped.
@@ -77,23 +78,20 @@ def audit_run(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings
 
     with (
         progress_bar("Auditing", _TICKS * sum(map(len, mine))) as bar,
-        threadpoolctl.threadpool_limits(1),  # Idle BLAS threads would spin on the device's cores.
-        ThreadPoolExecutor(len(devices)) as pool,
+        # Idle BLAS threads spin, on the cores that a CPU's programs need.
+        threadpoolctl.threadpool_limits(1 if jax.default_backend() == "cpu" else None),
     ):
 
         def work(device: Any, waiting: Iterator[_Team]) -> None:
             with jax.default_device(device):
                 for team in waiting:
-                    if not stop:
-                        _audit_team(run, team, lambda share: bar.update(int(_TICKS * share)))
+                    stopping_point()
+                    _audit_team(run, team, lambda share: bar.update(int(_TICKS * share)))
 
-        try:
-            for first in range(0, -(-len(teams) // hosts), a_round):
-                queue = [iter(mine[first : first + a_round])] * len(devices)
-                list((pool.map if len(devices) > 1 else map)(work, devices, queue))
-                wait_for_all_hosts()
-        finally:
-            stop = True
+        for first in range(0, -(-len(teams) // hosts), a_round):
+            queue = [iter(mine[first : first + a_round])] * len(devices)
+            in_threads(len(devices), work, devices, queue)
+            wait_for_all_hosts()
     log.info("Audited the models in %.0f s.", time.monotonic() - began)
 
     datasets = {(task.entry.experiment.dataset, task.data.name): task.data for task in tasks}
@@ -112,7 +110,7 @@ def _is_small(entry: Entry) -> bool:
 
 
 def _teams(tasks: Sequence[_Task], devices: int) -> list[_Team]:
-    """A cohort is as large as memory allows, unless that would leave devices with nothing to do."""
+    """Only small encoders form cohorts of several, and only where no device is then left idle."""
     families: dict[tuple[Any, ...], dict[Variant, list[_Task]]] = {}
     for task in tasks:
         entry = task.entry
@@ -121,8 +119,7 @@ def _teams(tasks: Sequence[_Task], devices: int) -> list[_Team]:
     teams = []
     for cohorts in (list(family.values()) for family in families.values()):
         members, entry = len(cohorts[0]), cohorts[0][0].entry
-        pixels = math.prod(entry.experiment.architecture.image_size)
-        most = _MOST_IN_A_COHORT if _is_small(entry) and pixels <= 2**16 else 1
+        most = _MOST_IN_A_COHORT if _is_small(entry) else 1
         parts = min(members, max(math.ceil(members / most), devices // len(families)))
         for rows in np.array_split(np.arange(members), parts):
             teams.append([[cohort[row] for row in rows] for cohort in cohorts])
@@ -150,11 +147,11 @@ def _tasks(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -
                 leads = variant.encoder_stage == entries[0].variant.encoder_stage
                 brief = Brief(
                     *(measure, plain, seed),
-                    learned_concepts=variant.mode != "standard",
+                    learned_concepts=MODES[variant.mode].learns_concepts,
                     examples=seed == first_seed,
                     gallery=seed == first_seed and leads,
                     shared_places=places,
-                    saw_regions=place == 0 and entry.columns().get("repair", "none") != "none",
+                    saw_regions=place == 0 and variant.repair != USUAL["repair"],
                     predictor="" if place else variant.predictor,
                 )
                 file = f"{index}-{'-'.join(variant.words)}-{entry.member}-on{place}.npz"

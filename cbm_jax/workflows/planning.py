@@ -11,6 +11,7 @@ from cbm_jax.registry import BOTTLENECKS, ENCODERS, PREDICTORS
 from cbm_jax.settings.augmentations import AUGMENTATIONS
 from cbm_jax.settings.fields import CUSTOM
 from cbm_jax.settings.groups import TrainSettings
+from cbm_jax.settings.modes import MODES
 from cbm_jax.settings.plan import (
     SWEPT,
     USUAL,
@@ -36,7 +37,6 @@ from data_pipelines.progress import log
 _MOST_ADDED_EPOCHS = 200
 _MOST_MEMBER_EPOCHS = 10**7  # Each keeps a point on five curves.
 _UNCHANGED = "logit"  # The bottleneck of a stage that has only one half, and of the control.
-_PREDICTOR_INPUTS = {"independent": "concepts", "sequential": "logits"}
 _WHY_NOT = {
     "independent": "An independent predictor learns from 0/1 concepts",
     "sequential": "A sequential encoder learns only the concept logits",
@@ -111,7 +111,7 @@ def plan_experiment(
         PREDICTORS.named(settings.predictor) or [USUAL["predictor"]],
         settings.record()["repair"],
     ):
-        if mode == "standard":  # It learns no concepts, so there is nothing to repair.
+        if not MODES[mode].learns_concepts:  # Then there is nothing to repair.
             repair = USUAL["repair"]
         predictor = (final in PREDICTORS and PREDICTORS[final].trained_as) or final
         suffix = f"_{predictor}" * (predictor != USUAL["predictor"])
@@ -124,10 +124,10 @@ def plan_experiment(
             adamw = (settings.optimizer or given["optimizer"]) == "adamw"
             if mode == "joint" and adamw and data.has_pixels and not settings.freeze_encoder:
                 given |= {"most_predictor_rate": bottleneck.most_predictor_rate}
-        if mode in _PREDICTOR_INPUTS:
-            halves = encoder, predictor_stage(title, given, _PREDICTOR_INPUTS[mode], parts)
+        if inputs := MODES[mode].predictor_inputs:
+            halves = encoder, predictor_stage(title, given, inputs, parts)
         else:
-            halves = (image_stage(title, given, mode != "standard", parts),) * 2
+            halves = (image_stage(title, given, MODES[mode].learns_concepts, parts),) * 2
         halves = _repaired(halves[0], repair), _repaired(halves[1], repair)
         stages.update({stage.name: stage for stage in halves})
         variant = Variant(mode, name, halves[0].name, halves[1].name, final, repair)
@@ -155,7 +155,7 @@ def _repaired(stage: Stage, repair: str) -> Stage:
 
 
 def _combinations(settings: TrainSettings, concepts: int) -> Iterator[tuple[str, str, Any]]:
-    """Each mode with each bottleneck that it can train. Every one that was named must be used."""
+    """Each mode with each bottleneck that it can train."""
     from cbm_jax.core.bottlenecks import takes_only_logits  # Reading a dataset needs no JAX.
 
     bottlenecks, used = BOTTLENECKS.named(settings.bottleneck), set[str]()
@@ -181,6 +181,8 @@ def _combinations(settings: TrainSettings, concepts: int) -> Iterator[tuple[str,
         yield from ((mode, name, bottleneck) for name, bottleneck in fitting.items())
     if unused := [name for name in unusual if name not in used]:
         raise InputError(f"None of --modes can train {listing(unused)}. Add the joint mode.")
+    if used and (unused := [name for name in bottlenecks if name not in used]):
+        log.warning("None of --modes can train %s, so it is left out.", listing(unused))
 
 
 def _interventions(settings: TrainSettings, name: str, bottleneck: Any) -> float:

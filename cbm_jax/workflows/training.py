@@ -33,7 +33,6 @@ from data_pipelines.adapting import aligned
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import InputError
 from data_pipelines.files import remove
-from data_pipelines.progress import log
 from data_pipelines.storage.store import open_dataset, save_dataset
 
 
@@ -132,10 +131,8 @@ class Job:
         folder = self._folder
         folder.check_resumable(self.config)
         if not folder.config_file.exists():
-            for (
-                pipeline
-            ) in self.pipelines:  # Wrong weights should fail before the folder is claimed.
-                log.debug("%d pretrained arrays.", len(jax.tree.leaves(pipeline.inputs.pretrained)))
+            for pipeline in self.pipelines:  # Wrong weights should fail before the folder is ours.
+                _ = pipeline.inputs.pretrained
         wait_for_all_hosts()
         if is_primary():
             folder.write_config(self.config)

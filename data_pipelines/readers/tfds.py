@@ -89,8 +89,8 @@ class Record:
             for i, mask in enumerate(record.get("regions", ()))
         ]
         if "object" in record:
-            whole = Image.fromarray(record["object"] * np.uint8(255))
-            regions.append(([OBJECT], placement.mask(whole)))
+            outline = Image.fromarray(record["object"] * np.uint8(255))
+            regions.append(([OBJECT], placement.mask(outline)))
         points = placement.points(record["points"]) if "points" in record else None
         return Picture(placement.image(image), regions, points)
 

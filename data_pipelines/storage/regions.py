@@ -21,8 +21,8 @@ def write_regions(
         (folder / f"{split}.objects").open("wb") as objects,
     ):
         count, groups = len(description.concept_names), description.exclusive_groups
-        index, whole = index_regions(drawn, count, groups, masks, objects)
-    return {"regions": index, "objects": whole}
+        index, of_objects = index_regions(drawn, count, groups, masks, objects)
+    return {"regions": index, "objects": of_objects}
 
 
 def open_regions(

@@ -42,7 +42,9 @@ def library() -> Iterator[Any]:
 def write_tfds(data: Dataset, folder: Path) -> None:
     """Builds `folder/NAME/1.0.0`, for `tfds.data_source(NAME, data_dir=folder)`."""
     if not data.has_pixels:
-        raise InputError(f"{data.name} holds vectors, which only --format=table can write.")
+        raise InputError(
+            f"{data.name} holds vectors, which only --format=table and --format=stored can write."
+        )
     count, size = len(data.concept_names), data.description.image_size
 
     def examples(split: Any) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -152,9 +152,9 @@ def features(case: Case, way: str, folder: Path) -> Side:
     fn = cbm_jax.import_encoder(case.encoder, work.weights_file(folder, case))
     x = jnp.asarray(work.normalised_images(case))
 
-    whole, in_turn = jax.jit(lambda fn, x: fn(x)), jax.jit(jax.lax.map)
+    at_once, in_turn = jax.jit(lambda fn, x: fn(x)), jax.jit(jax.lax.map)
     if jax.default_backend() != "cpu":
-        return Side(lambda: np.asarray(whole(fn, x)))
+        return Side(lambda: np.asarray(at_once(fn, x)))
 
     def run() -> np.ndarray:
         """As a run with a frozen encoder does: one image at a time, in each of two threads."""

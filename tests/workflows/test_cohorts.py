@@ -19,24 +19,7 @@ from tests.support import lamps
 
 
 def test_a_cohort_scores_as_its_members_do_through_their_plain_functions(lamp_run):
-    data = lamps(320)
-    models = [
-        cbm_jax.load_model(lamp_run, mode="sequential", bottleneck="logit", seed=seed)
-        for seed in (0, 1)
-    ]
-    # One model misses half of concept 0, so the two count different maps.
-    test = data.splits["test"]
-    logits = models[1].concept_logits(models[1].preprocess(test.images))[test.concepts[:, 0] == 1]
-    layer = models[1].variables["params"]["encoder"]["fc"]
-    layer["bias"] = layer["bias"].at[0].add(-np.percentile(logits[:, 0], 49))
-    measures = MeasureSettings(measures="saliency,evidence,removal,nis,interventions")
-    cohort = [
-        of_model(model, data, Brief(measures, AuditSettings(), seed), encoded)
-        for seed, (model, encoded) in enumerate(
-            zip(models, encode_splits(models, data), strict=True)
-        )
-    ]
-    assert (cohort[0].found != cohort[1].found).any()
+    cohort = cohort_of(lamp_run, AuditSettings(), "saliency,evidence,removal,nis,interventions")
     for subject, together in zip(cohort, audit_cohort(cohort, threads=3)[0], strict=True):
         [alone], _ = audit_cohort([dataclasses.replace(subject, model=None)])
         assert {"removal", "evidence_overlap", "interventions.random"} <= alone.arrays.keys()
@@ -45,6 +28,48 @@ def test_a_cohort_scores_as_its_members_do_through_their_plain_functions(lamp_ru
         for name, values in alone.arrays.items():
             if values.dtype.kind == "f":
                 np.testing.assert_allclose(together.arrays[name], values, atol=1e-4, err_msg=name)
+
+
+def cohort_of(lamp_run, audit, measures):
+    data, measure = lamps(320), MeasureSettings(measures=measures)
+    kind = {"mode": "sequential", "bottleneck": "logit"}
+    models = [cbm_jax.load_model(lamp_run, **kind, seed=seed) for seed in (0, 1)]
+    # One model misses half of concept 0, so the two count different maps.
+    test = data.splits["test"]
+    logits = models[1].concept_logits(models[1].preprocess(test.images))[test.concepts[:, 0] == 1]
+    layer = models[1].variables["params"]["encoder"]["fc"]
+    layer["bias"] = layer["bias"].at[0].add(-np.percentile(logits[:, 0], 49))
+    both = enumerate(zip(models, encode_splits(models, data), strict=True))
+    cohort = [of_model(model, data, Brief(measure, audit, seed), x) for seed, (model, x) in both]
+    assert (cohort[0].found != cohort[1].found).any()
+    return cohort
+
+
+def test_a_noisy_method_draws_the_same_noise_in_any_company(lamp_run):
+    def noise(fn):
+        return lambda x, target, key: jax.random.normal(key, x.shape)
+
+    audit = AuditSettings(method=cbm_jax.attribution.Method("noise", "Noise", noise))
+    together = audit_cohort(cohort_of(lamp_run, audit, "saliency"))[0][1]
+    [alone], _ = audit_cohort(cohort_of(lamp_run, audit, "saliency")[1:])
+    share = alone.value("relevance_share_positive", "noise")
+    assert together.value("relevance_share_positive", "noise") == pytest.approx(share, abs=2e-6)
+
+
+def test_one_members_bad_maps_cost_the_others_nothing(lamp_run):
+    cohort = cohort_of(lamp_run, AuditSettings(), "saliency,evidence")
+    layer = cohort[0].model.variables["params"]["encoder"]["conv1"]
+    layer["kernel"] = layer["kernel"] * np.nan
+    bad, good = audit_cohort(cohort)[0]
+    assert {"Shared evidence", "Relevance share and pointing (thesis)"} <= bad.skipped.keys()
+    assert not good.skipped and good.value("relevance_share_positive") > 0.5
+
+
+def test_a_correction_that_gives_no_logits_is_refused(lamp_run):
+    cohort = cohort_of(lamp_run, AuditSettings(policies="random"), "interventions")
+    cohort[1].model.levels[:] = np.nan
+    with pytest.raises(cbm_jax.InputError, match="not finite once concepts are corrected"):
+        audit_cohort(cohort)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cbm_jax.auditing.cohort import Cohort, explainer
+from cbm_jax.auditing.cohort import Cohort, explained, maps_of
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
 from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
@@ -17,34 +17,36 @@ _MAPS_A_SAMPLE = 4  # Where images show more concepts than this, fewer images ar
 _TITLE = "Shared evidence"
 
 
-def _counted(subject: Subject) -> np.ndarray:
-    """The true positives of a fixed sample of images, among them any whose object is marked."""
+def _sampled(subject: Subject) -> np.ndarray:
+    """`(samples, 1)`: a fixed sample of images, among them any whose object is marked."""
     most, objects = subject.brief.audit.audit_samples, subject.test.objects
     order = np.random.default_rng(0).permutation(len(subject.test))
     if objects:
         order = order[np.argsort(~objects.present[order, 0], kind="stable")]
     maps = np.cumsum((subject.test.concepts[order] == 1).sum(1))
     rows = order[: min(most, np.searchsorted(maps, _MAPS_A_SAMPLE * most) + 1)]
-    return subject.found & np.isin(np.arange(len(order)), rows)[:, None]
+    return np.isin(np.arange(len(order)), rows)[:, None]
 
 
 def _maps(cohort: Cohort) -> list[Scores]:
     first = cohort[0]
     if not first.brief.learned_concepts:
         return [Scores() for _ in cohort]
-    counted, explain = list(map(_counted, cohort)), explainer(cohort, next(iter(first.explainers)))
-    pairs = first.evidence.lacking(np.any(counted, axis=0))  # The members have all had the same.
+    sample, explain = _sampled(first), maps_of(cohort, next(iter(first.explainers)))
+    pairs = first.evidence.lacking(explained(first) & sample)  # The members have all seen the same.
     try:
         for start in range(0, len(pairs), first.batch_size):
             rows, concepts = pairs[start : start + first.batch_size].T
             for subject, maps in zip(cohort, explain(rows, concepts), strict=True):
-                subject.evidence.keep(rows, concepts, maps)
+                subject.evidence.keep(rows, concepts, maps, subject.found[rows, concepts])
     except InputError as error:  # A user's encoder may hold an operation that has no rule.
         return [Scores(skipped={_TITLE: str(error)}) for _ in cohort]
-    return list(map(_scored, cohort, counted))
+    return [_scored(subject, subject.found & sample) for subject in cohort]
 
 
 def _scored(subject: Subject, counted: np.ndarray) -> Scores:
+    if subject.evidence.fault:
+        return Scores(skipped={_TITLE: subject.evidence.fault})
     if not counted.any():
         return Scores(skipped={_TITLE: "no concept was rightly found in the images explained"})
     scores, (evidence, shares) = Scores(), subject.evidence.of(counted)

@@ -10,11 +10,11 @@ from cbm_jax.auditing.cohort import Cohort, guesser
 from cbm_jax.auditing.measure import FIX, Measure, Step, Term
 from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
-from cbm_jax.metrics.interventions import Trial, draw_trials
+from cbm_jax.metrics.interventions import ExpertPass, draw_trials
 from cbm_jax.registry import POLICIES
 
 
-def _trials(subject: Subject, **how: Any) -> list[Trial]:
+def _trials(subject: Subject, **how: Any) -> list[ExpertPass]:
     assert subject.classes
     arrays, schema = (subject.concepts, subject.test.concepts), subject.schema
     return draw_trials(subject.classes, *arrays, schema=schema, trials=3, seed=subject.seed, **how)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
-from cbm_jax.auditing import cohort as cohorts
-from cbm_jax.auditing.cohort import Cohort
-from cbm_jax.auditing.evidence import Explain
-from cbm_jax.auditing.maps import explainer, explainers
+from cbm_jax.auditing.cohort import Cohort, explained, maps_of
+from cbm_jax.auditing.evidence import CohortExplain, Evidence
+from cbm_jax.auditing.maps import cohort_explainer, explainer
 from cbm_jax.auditing.marked import marked_scores
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
 from cbm_jax.auditing.measures import relevance
@@ -43,61 +42,67 @@ def _untrained(blueprint: Blueprint) -> Model:
     )
 
 
-def _control(subject: Subject) -> Explain | None:
+def _control(subject: Subject) -> CohortExplain | None:
     """The control of Adebayo et al. (2018): the main method on a cohort of one untrained model."""
     if not (subject.model and subject.brief.gallery):
         return None
     method = next(iter(METHODS.named(subject.brief.audit.method).values()))
     untrained = [_untrained(subject.model.blueprint)]
-    return explainers(untrained, method, subject.test.images, subject.maps_an_image)
+    return cohort_explainer(untrained, method, subject.test.images, subject.maps_an_image)
 
 
 def _on_regions(cohort: Cohort) -> list[Scores]:
     first, found = cohort[0], [marked_scores(subject) for subject in cohort]
     present, main = first.test.concepts == 1, next(iter(first.explainers))
+    wanted = explained(first) if first.brief.learned_concepts else present
     counted = [subject.found if subject.brief.learned_concepts else present for subject in cohort]
     for name in first.explainers:
-        keep = [subject.evidence.keep for subject in cohort] if name == main else []
+        kept = [subject.evidence for subject in cohort] if name == main else []
         each = _locality(
-            first, name, cohorts.explainer(cohort, name), counted, variant_of(name), keep
+            first, name, maps_of(cohort, name), wanted, counted, variant_of(name), kept
         )
         for scores, more in zip(found, each, strict=True):
             scores.update(more)
-    for subject, scores in zip(cohort, found, strict=True):
-        if control := _control(subject):
-            variant = dotted(variant_of(main), RANDOMISED)
-            scores.update(*_locality(subject, main, control, [present], variant))
+    shown = [member for member, subject in enumerate(cohort) if subject.brief.gallery]
+    if shown and (control := _control(cohort[shown[0]])):
+        variant = dotted(variant_of(main), RANDOMISED)
+        [untrained] = _locality(first, main, control, present, [present], variant)
+        for member in shown:
+            found[member].update(untrained)
     return found
 
 
 def _locality(
     subject: Subject,
     method: str,
-    explain: Explain,
+    explain: CohortExplain,
+    wanted: np.ndarray,
     counted: Sequence[np.ndarray],
     variant: str,
-    keep: Sequence[Callable[..., None]] = (),
+    kept: Sequence[Evidence] = (),
 ) -> list[Scores]:
-    """`explain`, `counted` and `keep` have the members first. `subject` is any of them."""
+    """Makes the `wanted` maps. `counted` and `kept` are for each member, and `subject` is any."""
     regions, rows, size = subject.regions, subject.marked_rows, subject.batch_size
     assert regions is not None
-    points = subject.test.extras.get("points")
+    points, title = subject.test.extras.get("points"), f"Relevance share and pointing ({method})"
     tallies = [LocalityTally(regions, points, subject.description.concept_parts) for _ in counted]
-    places, concepts = np.nonzero((np.any(counted, axis=0) & regions.present)[rows])
+    places, concepts = np.nonzero((wanted & regions.present)[rows])
     try:
         for first in range(0, len(places), size):
             samples, targets = rows[places[first : first + size]], concepts[first : first + size]
             areas = Areas.of(regions, samples, targets)
             for member, maps in enumerate(explain(samples, targets)):
-                tallies[member].add(
-                    samples, targets, maps, counted[member][samples, targets], areas
-                )
-                if keep:
-                    keep[member](samples, targets, maps)
+                own = counted[member][samples, targets]
+                tallies[member].add(samples, targets, maps, own, areas)
+                if kept:
+                    kept[member].keep(samples, targets, maps, own)
     except InputError as error:  # A user's encoder may hold an operation that has no rule.
-        skipped = {f"Relevance share and pointing ({method})": str(error)}
-        return [Scores(skipped=dict(skipped)) for _ in counted]
-    return [_with_draws(subject, tally, variant) for tally in tallies]
+        return [Scores(skipped={title: str(error)}) for _ in counted]
+    faults = [evidence.fault for evidence in kept] or [""] * len(counted)
+    return [
+        Scores(skipped={title: fault}) if fault else _with_draws(subject, tally, variant)
+        for tally, fault in zip(tallies, faults, strict=True)
+    ]
 
 
 def _with_draws(subject: Subject, tally: LocalityTally, variant: str) -> Scores:
