@@ -22,8 +22,8 @@ def in_threads(threads: int, function: Callable[..., Any], *columns: Iterable[An
     """As `map`. After an error or a signal, running calls end at their next `stopping_point`."""
     if threads == 1:
         return list(map(function, *columns))
-    known = (getattr(jax, name, None) for name in _SETTINGS)  # Not every version has them all.
-    settings: list[Any] = [(s, s.value) for s in known if s and hasattr(s, "value")]
+    known: Any = (getattr(jax, name, None) for name in _SETTINGS)  # Not every version has all.
+    settings = [(s, s.value) for s in known if hasattr(s, "value")]
     events = (*_abandoned.get(), threading.Event())
 
     def call(*arguments: Any) -> Any:
