@@ -72,17 +72,21 @@ def test_only_the_chosen_images_regions_are_seen_and_a_run_resumes(repaired, tmp
     np.testing.assert_array_equal(weights(tmp_path), expected)
 
 
-def test_streaming_on_four_devices_changes_nothing(repaired, tmp_path):
+def test_streaming_on_four_devices_changes_nothing(tmp_path):
     pytest.importorskip("grain")
     script = (
         "import sys, cbm_jax; from tests.support import lamps;"
         "cbm_jax.train(lamps(), out=sys.argv[1], repair='paste,guide', stream='always',"
         f"devices_per_member=2, **{SETTINGS | {'seeds': '0,2'}})"
     )
-    finish(start("-c", script, tmp_path, devices=4))
+    finish(start("-c", script, tmp_path / "four", devices=4))
+    # Seed 0 has a tie that rounding decides, as `SGD` explains.
+    one = cbm_jax.train(
+        lamps(), out=tmp_path / "one", repair="paste,guide", **SETTINGS | {"seeds": 2}
+    )
     for repair in ("paste", "guide"):
-        expected = weights(repaired, mode="sequential", repair=repair)
-        assert_close(weights(tmp_path, seed=0, repair=repair), expected, 1e-3)
+        expected = weights(one, repair=repair)
+        assert_close(weights(tmp_path / "four", seed=2, repair=repair), expected, 1e-4)
 
 
 def test_joint_training_parts_lamps_that_were_always_lit_together(tmp_path):
