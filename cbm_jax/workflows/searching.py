@@ -42,7 +42,10 @@ def search(**flags: Any) -> str:
             trials.append(_ask(study, own, joint=settings.modes == ("joint",)))
         folder = RunFolder(locate(own.out) / f"sweep_{batch}")
         choices = [{k: v for k, v in trial.params.items() if k != "optimizer"} for trial in trials]
-        chosen = dataclasses.replace(settings, optimizer=trials[0].params["optimizer"])
+        optimizer = trials[0].params["optimizer"]
+        meant_for_others = optimizer != "sgd" and "sgd" in own.optimizers
+        momentum = None if meant_for_others else settings.momentum
+        chosen = dataclasses.replace(settings, optimizer=optimizer, momentum=momentum)
         with compiling_into(execution.compilation_cache):
             job = Job(
                 own.data or "", folder, DataSettings.pick(flags), chosen, execution, choices=choices

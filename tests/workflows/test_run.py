@@ -299,3 +299,11 @@ def test_a_search_runs_each_batch_as_one_sweep(lamp_table, tmp_path, command, mo
     )
     monkeypatch.delattr("cbm_jax.sweep.programs.train")
     assert command("search", *arguments) == said
+
+
+def test_a_searchs_momentum_is_for_its_sgd_trials(lamp_table, tmp_path, command):
+    pytest.importorskip("optuna")
+    given = flags(data=lamp_table, out=tmp_path, image_size=16, momentum=0.9, dry_run=True)
+    for order in ("sgd,adam", "adam,sgd"):  # The sampler is seeded, so each comes first once.
+        assert "Plan: " in command("search", *given, f"--optimizers={order}")
+    assert "only with --optimizer=sgd" in command("search", *given, "--optimizers=adam", fails=True)
