@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,9 +61,10 @@ def leakage_scores(
         raise InputError(f"measures must be among {listing(table)}, got {measures!r}.")
     if len(seeds) != len(models):
         raise InputError(f"There are {len(models)} models, but {len(seeds)} seeds.")
-    names, results = sorted(wanted), []
-    for model, seed in zip(models, seeds, strict=True):
-        calls = [functools.partial(table[name], model, seed) for name in names]
-        found = in_threads(len(table), operator.call, calls)
-        results.append(LeakageScores(**dict(zip(names, found, strict=True))))
-    return results
+
+    def scored(model: ArrayLike, seed: int) -> LeakageScores:
+        names = sorted(wanted)
+        found = in_threads(len(table), lambda name: table[name](model, seed), names)
+        return LeakageScores(**dict(zip(names, found, strict=True)))
+
+    return list(map(scored, models, seeds))

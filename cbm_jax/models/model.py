@@ -220,11 +220,8 @@ def encode(model: Model, images: np.ndarray) -> np.ndarray:
 
 def encoders_of(models: Sequence[Model]) -> Callable[[np.ndarray], np.ndarray]:
     """As `encode`, to `(models, inputs, width)`, in one program for models of one blueprint."""
-    blueprint = models[0].blueprint
-    network, architecture = (
-        core.CBM(blueprint.network.encoder, core.Logit()),
-        blueprint.architecture,
-    )
+    architecture = models[0].blueprint.architecture
+    network = core.CBM(models[0].blueprint.network.encoder, core.Logit())
     own = [
         {kind: {"encoder": t["encoder"]} for kind, t in model.variables.items() if "encoder" in t}
         for model in models

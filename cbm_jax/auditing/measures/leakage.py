@@ -84,11 +84,8 @@ def _oracle_impurity(subject: Subject) -> Scores:
 
 
 def _niche_impurity(cohort: Cohort) -> list[Scores]:
-    true, groups, found = (
-        cohort[0].test.concepts,
-        cohort[0].schema.groups,
-        [Scores() for _ in cohort],
-    )
+    true, groups = cohort[0].test.concepts, cohort[0].schema.groups
+    found = [Scores() for _ in cohort]
     each = niche_impurities([s.concepts for s in cohort], true, [s.seed for s in cohort], groups)
     for scores, niches in zip(found, each, strict=True):
         scores.add_by_concept("nis", niches.by_concept)
