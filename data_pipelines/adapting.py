@@ -14,6 +14,7 @@ from data_pipelines.errors import InputError, listing
 from data_pipelines.images import Placement
 from data_pipelines.limits import check_memory
 from data_pipelines.progress import log
+from data_pipelines.schema import attribute_name
 
 
 def aligned(
@@ -29,7 +30,7 @@ def aligned(
     by default, it has those of `data`'s attributes.
     """
     schema = data.description.schema
-    sources = {data.concept_names[group[0]].partition("=")[0]: group for group in schema.groups}
+    sources = {attribute_name(data.concept_names[group[0]]): group for group in schema.groups}
     if exclusive_groups is None:
         exclusive = tuple(c for a, c in columns_by_attribute(concept_names).items() if a in sources)
     else:
@@ -45,7 +46,7 @@ def aligned(
         raise InputError(f"{data.name} has classes that the model lacks: {listing(foreign)}.")
     classes = np.array([class_names.index(name) for name in data.class_names], np.int32)
 
-    attributes = {concept_names[group[0]].partition("=")[0]: group for group in exclusive}
+    attributes = {attribute_name(concept_names[group[0]]): group for group in exclusive}
     if strange := [
         data.concept_names[j]
         for attribute in attributes

@@ -71,6 +71,7 @@ def as_labels(
     if array.ndim != 1 or not len(array):
         raise InputError(f"labels must hold one class for each sample, got shape {array.shape}.")
     if array.dtype.kind in "OUS":
+        _check_filled(np.asarray(labels, object), "labels", "class")
         text = array.astype(str).tolist()
         names = tuple(sorted(set(text)) if class_names is None else map(str, class_names))
         if unknown := sorted(set(text) - set(names)):
@@ -96,10 +97,15 @@ def as_groups(groups: ArrayLike) -> np.ndarray:
     array = np.asarray(groups)
     if array.ndim != 1:
         raise InputError(f"groups must hold one value for each sample, got shape {array.shape}.")
-    for row, group in enumerate(array.tolist()):
-        if group is None or group != group:
-            raise InputError(f"groups holds {group} in row {row}. Give every sample a group.")
+    _check_filled(np.asarray(groups, object), "groups", "group")
     return array
+
+
+def _check_filled(array: np.ndarray, name: str, each: str) -> None:
+    for row, value in enumerate(array.tolist()):
+        # pandas' NA cannot be compared, and prints as <NA>.
+        if value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT")):
+            raise InputError(f"{name} holds {value} in row {row}. Give every sample a {each}.")
 
 
 def pack_regions(masks: np.ndarray) -> Regions | None:

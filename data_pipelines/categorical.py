@@ -7,22 +7,24 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from data_pipelines.errors import InputError, listing
+from data_pipelines.schema import attribute_name
 
 AUTO = "auto"
 Groups = tuple[tuple[int, ...], ...]
 
 
 def columns_by_attribute(concept_names: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    """The attributes that have two or more columns.
+    """The attributes that have two or more columns, each in its first spelling.
 
-    >>> columns_by_attribute(["size=big", "wing", "size=small", "legs=2"])
+    >>> columns_by_attribute(["size=big", "wing", "Size=small", "legs=2"])
     {'size': (0, 2)}
     """
     found: dict[str, list[int]] = {}
+    spelling: dict[str, str] = {}
     for column, name in enumerate(concept_names):
-        attribute, equals, _ = name.partition("=")
-        if attribute and equals:
-            found.setdefault(attribute, []).append(column)
+        if (attribute := attribute_name(name)) not in ("", name):
+            first = spelling.setdefault(attribute.strip().casefold(), attribute)
+            found.setdefault(first, []).append(column)
     return {name: tuple(columns) for name, columns in found.items() if len(columns) > 1}
 
 

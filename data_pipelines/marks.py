@@ -17,7 +17,8 @@ from data_pipelines.categorical import Groups
 from data_pipelines.errors import InputError, suggestion
 from data_pipelines.images.decoding import View
 from data_pipelines.images.marking import Mark, draw_marks
-from data_pipelines.images.shapes import Boxes, Points, Shape
+from data_pipelines.images.masks import marked_in
+from data_pipelines.images.shapes import Boxes, Points, Shape, check_pixels
 from data_pipelines.readers.coco import read_coco
 from data_pipelines.readers.region_names import region_key, region_owners
 from data_pipelines.regions import Drawn, Regions, index_regions
@@ -46,12 +47,15 @@ class Marks:
     def add(self, kind: str, given: Given) -> None:
         """`kind` is `points`, `boxes` or `masks`."""
         shape = {"points": (2,), "boxes": (4,), "masks": self._size}[kind]
+        added = []
         for owners, row, value in self._each(kind, given, shape):
             try:
                 if (made := self._shape(kind, np.asarray(value), shape)) is not None:
                     self._rows[row][owners] = [made]
+                    added.append(made)
             except (TypeError, ValueError) as error:
                 raise InputError(f"{kind}, row {row}: {error}.") from error
+        check_pixels(added, kind)
 
     def add_coco(self, path: str | os.PathLike[str], files: Sequence[str]) -> list[str]:
         if not files:
@@ -105,7 +109,7 @@ class Marks:
         if value.shape[-len(shape) :] != shape or value.ndim > 2:
             raise InputError(f"each must have shape {shape}, got {value.shape}")
         if kind == "masks":
-            inside = np.nan_to_num(value).astype(bool, copy=False)
+            inside = marked_in(value)
             return _Pixels(inside) if inside.any() else None
         array = value.astype(float).reshape(-1, *shape)
         numbers = tuple(map(tuple, array[~np.isnan(array).all(1)].tolist()))

@@ -37,6 +37,7 @@ class Options:
     chexpert_concepts: str = "instance"
     chexpert_uncertain: str = "present"
     to_label: tuple[str, ...] = ()  # Concepts that a table need not have. They are then unknown.
+    white_level: int = 0  # Of 16-bit images, if a model has one already. 0 takes the set's own.
     reader_version: int = 2  # A stored run keeps its own; see readers/versions.py.
 
     @property

@@ -13,6 +13,16 @@ from data_pipelines.errors import InputError
 PRESENT = 0.5  # A concept that stands alone is present at this probability and above.
 
 
+def attribute_name(concept: str) -> str:
+    """Of `colour=red`, it is `colour`."""
+    return concept.partition("=")[0]
+
+
+def value_name(concept: str) -> str:
+    """Of `colour=red`, it is `red`."""
+    return concept.split("=", 1)[-1]
+
+
 @dataclasses.dataclass(frozen=True)
 class ConceptSchema:
     """In each of `groups`, a tuple of column indices, exactly one concept is true at a time.
@@ -57,9 +67,7 @@ class ConceptSchema:
     def attribute_names(self, concept_names: Sequence[str]) -> list[str]:
         """A group of `colour=red` and `colour=blue` is called `colour`."""
         return [
-            concept_names[columns[0]].partition("=")[0]
-            if len(columns) > 1
-            else concept_names[columns[0]]
+            attribute_name(concept_names[columns[0]]) if columns[1:] else concept_names[columns[0]]
             for columns in self.attributes(len(concept_names))
         ]
 

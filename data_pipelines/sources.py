@@ -117,7 +117,8 @@ def load(spec: str, options: Options) -> Dataset:
     source, skip = find_source(spec, options), options.skip_bad_images
     if not source.description.has_pixels:
         return _of_vectors(source)
-    return prepared(source, skip_images=skip, skip_regions=skip or not rules_of(options).strict)
+    lenient = skip or not rules_of(options).strict
+    return prepared(source, skip_images=skip, skip_regions=lenient, white=options.white_level)
 
 
 def _check_generated(name: str, options: Options) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from cbm_jax.auditing.supplied_labels import as_task, as_words
 from cbm_jax.metrics.checks import as_regions, as_schema, attribute_regions, concept_pair, finite
 from data_pipelines.arrays import as_concept_names, as_images
+from data_pipelines.categorical import AUTO, columns_by_attribute
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.progress import log
@@ -157,31 +157,26 @@ def _attributes(
     names: Sequence[str], truth: np.ndarray, categorical: Sequence[str]
 ) -> tuple[tuple[tuple[int, ...], ...], list[str]]:
     """The columns of the attributes that `categorical` picks, and notes on those left as yes/no."""
-    named: dict[str, list[int]] = defaultdict(list)
-    for column, name in enumerate(names):
-        if "=" in name:
-            named[key(name.partition("=")[0])].append(column)
-    named = {attribute: columns for attribute, columns in named.items() if len(columns) > 1}
-    automatic, wanted = list(categorical) == ["auto"], list(map(key, categorical))
-    for given in () if automatic else categorical:
-        if key(given) not in named:
+    named = columns_by_attribute(names)
+    automatic, wanted = AUTO in categorical, list(map(key, categorical))
+    for given in categorical:
+        if given != AUTO and key(given) not in map(key, named):
             raise InputError(
                 f"--categorical names {given!r}, but no two concepts are called {given}=VALUE. "
                 f"The concepts are {listing(names)}."
             )
     groups, notes = [], []
-    for attribute, columns in named.items():
-        shown = names[columns[0]].partition("=")[0]
+    for shown, columns in named.items():
         try:
             as_schema([columns], truth)
         except InputError as error:
-            if attribute in wanted:
+            if key(shown) in wanted:
                 raise InputError(f"--categorical names {shown!r}. {error}") from error
             if automatic:
                 notes.append(f"{shown} is not one value a sample, so each is scored as yes or no.")
             continue
-        if automatic or attribute in wanted:
-            groups.append(tuple(columns))
+        if automatic or key(shown) in wanted:
+            groups.append(columns)
         else:
             notes.append(
                 f"Each value of {shown} is scored as yes or no. To score it as one concept, add "

@@ -31,16 +31,16 @@ def agreements(
 ) -> list[Agreement]:
     """Concepts are matched by name. A true value that has no phrase can only be missed."""
     schema, found = phrases.schema, []
+    column_of, unknown = dict(zip(true_names, truth.T, strict=True)), np.full(len(truth), np.nan)
     attributes = schema.attributes(len(phrases.names))
     for name, columns in zip(schema.attribute_names(phrases.names), attributes, strict=True):
         values = [phrases.names[j] for j in columns]
-        if not set(values) <= set(true_names):
-            continue
-        true = truth[:, [true_names.index(value) for value in values]]
-        known = ~np.isnan(true).any(1)
-        if known.any():
+        true = np.column_stack([column_of.get(value, unknown) for value in values])
+        labelled = ~np.isnan(true).all(0)  # A value that no true label names is never true.
+        known = ~np.isnan(true[:, labelled]).any(1)
+        if labelled.any() and known.any():
             said, sure = labels[known][:, columns], scores[known][:, columns]
-            found.append(_agreement(name, said, sure, true[known]))
+            found.append(_agreement(name, said, sure, np.nan_to_num(true[known])))
     return found
 
 

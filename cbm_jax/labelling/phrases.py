@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +11,12 @@ from typing import NamedTuple
 from data_pipelines.categorical import columns_by_attribute
 from data_pipelines.dataset import MAX_CONCEPTS
 from data_pipelines.errors import InputError
+from data_pipelines.progress import log
 from data_pipelines.readers.text import decode, read_bytes
 from data_pipelines.schema import ConceptSchema
 
 Lines = str | os.PathLike[str] | Sequence[str]
+_LONE_COLON = re.compile("(?<!:):(?!:)")  # CUB's names hold two, as in has_wing_color::black.
 
 
 class Phrases(NamedTuple):
@@ -33,7 +36,10 @@ def read_phrases(source: Lines, encoding: str | None = None) -> Phrases:
     where, lines = "phrases", source
     if isinstance(lines, str | os.PathLike):
         path = Path(lines).expanduser()
-        where, lines = str(path), decode(path, read_bytes(path), encoding)[0].splitlines()
+        content, notes = decode(path, read_bytes(path), encoding)
+        where, lines = str(path), content.splitlines()
+        for note in notes:
+            log.warning("%s", note)
     concepts: dict[str, list[str]] = {}
     owners: dict[str, str] = {}
     for number, line in enumerate(lines, 1):
@@ -41,8 +47,8 @@ def read_phrases(source: Lines, encoding: str | None = None) -> Phrases:
             raise InputError(f"Each of the phrases must be a string, and one is {line!r}.")
         if not line.strip() or line.lstrip().startswith("#"):
             continue
-        name, colon, text = (" ".join(part.split()) for part in line.partition(":"))
-        text, sides = text if colon else name, [side.strip() for side in name.split("=", 1)]
+        parts = [" ".join(part.split()) for part in _LONE_COLON.split(line, 1)]
+        text, sides = parts[-1], [side.strip() for side in parts[0].split("=", 1)]
         if not all(sides) or not any(map(str.isalnum, text)):
             raise InputError(f"{where}, line {number}: write a phrase, or name: phrase.")
         name = "=".join(sides)
@@ -52,8 +58,8 @@ def read_phrases(source: Lines, encoding: str | None = None) -> Phrases:
     if not 1 <= len(concepts) <= MAX_CONCEPTS:
         raise InputError(f"{where} has {len(concepts)} concepts, and needs 1 to {MAX_CONCEPTS}.")
     groups = columns_by_attribute(list(concepts))
-    for name in concepts:
-        if "=" in name and name.partition("=")[0] not in groups:
+    for column, name in enumerate(concepts):
+        if "=" in name and not any(column in group for group in groups.values()):
             raise InputError(f"{where}: {name!r} is the only value of its attribute. Add another.")
     texts = tuple(map(tuple, concepts.values()))
     return Phrases(tuple(concepts), texts, ConceptSchema(tuple(groups.values())))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from data_pipelines.arrays import as_concepts, pack_regions
+from data_pipelines.categorical import faulty_rows
 from data_pipelines.dataset import Regions
 from data_pipelines.errors import InputError
 from data_pipelines.schema import ConceptSchema
@@ -96,12 +97,10 @@ def as_schema(exclusive: Exclusive, truth: np.ndarray) -> ConceptSchema:
     schema = ConceptSchema(exclusive)
     schema.attributes(truth.shape[1])
     for group in map(list, schema.groups):
-        wrong = (truth[:, group].sum(1) != 1) & ~np.isnan(truth[:, group]).all(1)
-        if wrong.any():
+        for row in faulty_rows(truth[:, group])[:1]:
             raise InputError(
                 f"Columns {group} are one attribute's values, so a sample must have one 1 among "
-                f"them or be unknown in all. Row {wrong.argmax()} has "
-                f"{truth[wrong.argmax(), group].tolist()}."
+                f"them or be unknown in all. Row {row} has {truth[row, group].tolist()}."
             )
     return schema
 

@@ -32,7 +32,7 @@ from cbm_jax.ops.stacking import Stack
 from data_pipelines.arrays import as_images, as_vectors
 from data_pipelines.errors import InputError
 from data_pipelines.images import prepare
-from data_pipelines.schema import ConceptSchema
+from data_pipelines.schema import ConceptSchema, attribute_name
 
 Images = ArrayLike | Sequence[ArrayLike]
 
@@ -162,7 +162,7 @@ class Model:
         for group in self.schema.groups:
             totals, complete = np.nansum(values[:, group], 1), ~np.isnan(values[:, group]).any(1)
             if (wrong := (totals > 1.02) | complete & (totals < 0.98)).any():
-                row, attribute = wrong.argmax(), self.concept_names[group[0]].partition("=")[0]
+                row, attribute = wrong.argmax(), attribute_name(self.concept_names[group[0]])
                 raise InputError(
                     f"In row {row} of {name}, the values of {attribute} add up to "
                     f"{totals[row]:.2f}. They exclude each other, so they must add up to 1."

@@ -106,7 +106,12 @@ def load_one(spec: str, options: Options) -> Loaded:
 def load_beside(spec: str, own: DataRecord) -> Loaded:
     """Loads another dataset at the size, and with the options, of a model's own; dials at zero."""
     options = dataclasses.replace(
-        own.options, cooccurrence=0.0, missing_cards=0.0, vectors=None, regions=None
+        own.options,
+        cooccurrence=0.0,
+        missing_cards=0.0,
+        vectors=None,
+        regions=None,
+        white_level=own.description.white_level,
     )
     dataset = sources.load(sources.absolute(spec), options)
     found, wanted = dataset.description.features, own.description.features

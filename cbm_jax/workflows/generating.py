@@ -9,6 +9,7 @@ from cbm_jax.workflows.datasets import load_dataset
 from data_pipelines.buckets import children, in_bucket, locate, resolve
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic
+from data_pipelines.schema import attribute_name
 from data_pipelines.storage.store import save_dataset
 from data_pipelines.storage.table import TABLE, write_table
 from data_pipelines.storage.tfds import write_tfds
@@ -33,6 +34,6 @@ def generate(data: str, out: str, format: str = "table", **settings: Any) -> str
     if settings.get("image_size"):
         flags.insert(0, f"--image_size={settings['image_size']}")
     if format == "table" and (groups := dataset.description.exclusive_groups):
-        attributes = (dataset.concept_names[group[0]].partition("=")[0] for group in groups)
+        attributes = (attribute_name(dataset.concept_names[group[0]]) for group in groups)
         flags.insert(0, f"--categorical={','.join(attributes)}")
     return f"Wrote {dataset!r}. Train on it with {shlex.join(flags)}"

@@ -32,6 +32,24 @@ def read_mask(path: Path) -> Image.Image:
     return Image.fromarray(inside * np.uint8(255))
 
 
+def marked_in(array: np.ndarray) -> np.ndarray:
+    """The pixels that a mask from Python marks. It holds booleans, probabilities or ids."""
+    values = np.nan_to_num(array)
+    if ((values == 0) | (values == values.max())).all():
+        return values != 0
+    if values.min() >= 0 and values.max() <= 1:
+        return values >= 0.5
+    try:
+        return _from_levels(values.clip(min=0), lossy=False)
+    except _AmbiguousError as error:
+        raise InputError(f"an ambiguous mask, since {error}. Give True and False") from None
+
+
+def surrounds(inside: np.ndarray) -> bool:
+    """Whether it runs along so much of the border that it may be the background."""
+    return _border(inside) > 0.75
+
+
 def _marked(image: Image.Image, lossy: bool) -> np.ndarray:
     if image.mode == "F" or image.mode.startswith("I"):
         return _from_levels(np.nan_to_num(np.asarray(image)).clip(min=0), lossy)
@@ -60,7 +78,7 @@ def _from_transparency(colours: np.ndarray, painted: np.ndarray) -> np.ndarray:
     bright = colours.max(-1) > _NEAR
     if bright[painted].any() and not bright[painted].all():
         return _marked(Image.fromarray((colours * painted[..., None]).astype(np.uint8)), False)
-    if _border(painted) == 1:
+    if surrounds(painted):
         raise _AmbiguousError("either its transparent hole or all around it could be meant")
     return painted
 
@@ -90,7 +108,7 @@ def _from_levels(values: np.ndarray, lossy: bool) -> np.ndarray:
     numbered = 0 < ids.max(initial=0) <= _MOST_IDS and not (ids % 1).any()
     if len(levels) == 1:
         return values > (_NEAR if lossy else 0)
-    if levels[0] > levels[-1] / 4 or (numbered and levels[0] > 0 and len(ids) > 1):
+    if levels[0] > levels[-1] / 4 or (numbered and levels[0] > 0):
         raise _AmbiguousError(
             f"its values run from {levels[0]:g} to {levels[-1]:g}, with no 0 for the background"
         )
@@ -100,7 +118,7 @@ def _from_levels(values: np.ndarray, lossy: bool) -> np.ndarray:
         return np.isin(values, ids)
     if not _has_plateaus(values):
         inside = values > levels[-1] / 2
-        if _border(inside) == 1:
+        if surrounds(inside):
             raise _AmbiguousError("it is black on white (if all the white is meant, give it as 1)")
         return inside
     if lossy or levels[-1] in _IGNORE or (ids % 1).any():

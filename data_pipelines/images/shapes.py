@@ -6,6 +6,7 @@ Each draws itself over an image of a given width and height: 255 inside, and 0 o
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -179,4 +180,20 @@ class RunLengths:
         pixels = np.repeat(np.resize(np.array([0, 255], np.uint8), len(runs)), runs)
         return Image.fromarray(pixels.reshape(width, height).T).resize(
             size, Image.Resampling.BILINEAR
+        )
+
+
+def check_pixels(shapes: Iterable[Shape], where: str) -> None:
+    """Refuses coordinates that all lie between 0 and 1, as YOLO's and other tools' do."""
+    largest = []
+    for shape in shapes:
+        match shape.shape if isinstance(shape, Framed) else shape:
+            case Boxes(numbers) | Points(numbers):
+                largest.append(np.max(numbers))
+            case Polygons(outlines):
+                largest += map(np.max, outlines)
+    if largest and max(largest) <= 1:
+        raise InputError(
+            f"{where} holds no number above 1. Give pixels of the original image, and not shares "
+            "of it."
         )

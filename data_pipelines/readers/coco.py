@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
-import unicodedata
-import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,11 +12,19 @@ import numpy as np
 from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.files import read_json
 from data_pipelines.images.marking import Mark
-from data_pipelines.images.shapes import Boxes, Framed, Points, Polygons, RunLengths, Shape
+from data_pipelines.images.shapes import (
+    Boxes,
+    Framed,
+    Points,
+    Polygons,
+    RunLengths,
+    Shape,
+    check_pixels,
+)
+from data_pipelines.readers.matching import PathMatcher
 from data_pipelines.readers.region_names import region_key
 
 Owners = Mapping[str, tuple[int, ...]]
-_UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8}(-|__)|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}-)")
 
 
 def read_coco(
@@ -28,8 +33,8 @@ def read_coco(
     """The regions of each of `files` that has any, and notes on what was left out."""
     content = read_json(path)
     try:
-        images = {image["id"]: image for image in content["images"]}
-        categories = {category["id"]: category for category in content["categories"]}
+        images = _by_id(path, content["images"], "file_name")
+        categories = _by_id(path, content["categories"], "name")
         annotations = list(content["annotations"])
         label_studio = (content.get("info") or {}).get("contributor") == "Label Studio"
     except (KeyError, TypeError, AttributeError) as error:
@@ -37,7 +42,7 @@ def read_coco(
             f"{path} is not COCO JSON, with images, categories and annotations. Export it as COCO."
         ) from error
 
-    find, marks = _Matcher(files), dict[str, list[Mark]]()
+    find, marks = PathMatcher(files), dict[str, list[Mark]]()
     strangers, unknown = dict[str, None](), dict[str, None]()
     for place, annotation in enumerate(annotations):
         where = f"{path}, annotation {place + 1}"
@@ -61,6 +66,7 @@ def read_coco(
         except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
             raise InputError(f"{where} is not as COCO has it: {error!r}.") from error
 
+    check_pixels([shape for own in marks.values() for _, shape in own], str(path))
     notes = []
     if unknown:
         notes.append(
@@ -75,6 +81,17 @@ def read_coco(
     if not marks:
         raise InputError(" ".join([f"{path} has no region for this dataset.", *notes]))
     return marks, notes
+
+
+def _by_id(path: Path, entries: Sequence[Any], name: str) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for entry in entries:
+        if (first := found.setdefault(entry["id"], entry)).get(name) != entry.get(name):
+            raise InputError(
+                f"{path} gives the id {entry['id']!r} to both {first.get(name)!r} and "
+                f"{entry.get(name)!r}. If it joins two exports, number the second one anew."
+            )
+    return found
 
 
 def _shapes(
@@ -139,48 +156,3 @@ def _framed(shape: Shape, image: Mapping[str, Any], where: str, label_studio: bo
     # outlines to that size, and leaves boxes and points as they were drawn.
     sideways = ("stretch" if isinstance(shape, Polygons) else "swap") if label_studio else "keep"
     return Framed(shape, frame if min(frame) > 0 else None, where, sideways)
-
-
-def _parts(name: str) -> tuple[str, ...]:
-    """A path's parts from the last, in a spelling that outlives an upload."""
-    name = unicodedata.normalize("NFC", name).casefold().replace(" ", "_")
-    return tuple(re.sub(r"[^-\w.]", "", part) for part in re.split(r"[/\\]", name))[::-1]
-
-
-class _Matcher:
-    """Finds the one file whose path ends most like a name in the export."""
-
-    def __init__(self, files: Sequence[str]) -> None:
-        self._by_name: dict[str, list[tuple[tuple[str, ...], str]]] = {}
-        self._folders: set[tuple[str, ...]] = set()
-        for file in dict.fromkeys(files):
-            parts = _parts(file)
-            self._by_name.setdefault(parts[0], []).append((parts, file))
-            self._folders.add(parts[1:2])
-
-    def __call__(self, written: str) -> str | None:
-        address = urllib.parse.unquote(written).replace("?d=", "/").partition("?")[0]
-        for name, *folders in map(_parts, (written, address)):
-            stripped = name
-            while stripped not in self._by_name and _UPLOAD_PREFIX.match(stripped):
-                stripped = _UPLOAD_PREFIX.sub("", stripped, count=1)
-            if stripped in self._by_name:
-                return self._best(written, (stripped, *(folders if stripped == name else ())))
-        return None
-
-    def _best(self, written: str, parts: tuple[str, ...]) -> str | None:
-        def likeness(own: tuple[str, ...], file: str) -> tuple[int, bool]:
-            same = [a == b for a, b in zip(own, parts, strict=False)]
-            return [*same, False].index(False), Path(file).name == re.split(r"[/\\]", written)[-1]
-
-        scores = {file: likeness(own, file) for own, file in self._by_name[parts[0]]}
-        most = max(scores.values())
-        if most[0] == 1 and parts[1:2] and parts[1:2] in self._folders:
-            return None  # It lies in one of the dataset's other folders, so it is another image.
-        best = [file for file, score in scores.items() if score == most]
-        if len(best) > 1:
-            raise InputError(
-                f"that could be {listing(best, most=3, separator=' or ')}. Put its folder in its "
-                "file_name"
-            )
-        return best[0]

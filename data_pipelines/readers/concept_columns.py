@@ -58,7 +58,7 @@ def read_concepts(
             f"{table.path} has {len(table.header)} columns; the limit is {MAX_CONCEPTS} concepts."
         )
     auto, named = AUTO in categorical, _named(table, taken, categorical)
-    owners = region_owners(table.header)
+    owners = region_owners([name for name in table.header if name])
     concepts: dict[str, np.ndarray] = {}
     notes: list[str] = []
     others, encoded, offered = {}, [], []
@@ -72,9 +72,11 @@ def read_concepts(
         # With both a yes and a no in most cells, anything else is more likely a slip than a value.
         slips = answers > len(odd) and not (auto and {0, 1} - set(meaning.values()))
         fits = bool(odd) and not slips and _looks_categorical(name, cells, labels)
+        # Where it was asked for, `none` is a value, and not a blank between yes and no.
+        has_none = key(name) in named and "none" in map(str.casefold, meaning)
         if not name or (split_name(name)[0] in owners and not answers):
             others[index] = name
-        elif answers and not odd:
+        elif answers and not odd and not has_none:
             concepts[name] = np.array([meaning[cell] for cell in cells], np.float32)
         elif key(name) in named or (auto and fits):
             concepts |= _one_hot(table, name, cells, notes)
@@ -122,6 +124,11 @@ def read_concepts(
             del others[index]
         elif kind:
             notes.append(f"{name!r} is named after no concept. {suggestion(owner, owners)}")
+        elif key(name).endswith(" bbox"):
+            notes.append(
+                f"{name!r} could hold two corners, or a corner and a size. Give the corners, "
+                "x0 y0 x1 y1, in a column whose name ends in _box."
+            )
     if auto and encoded:
         notes.append(f"Columns read as categorical: {listing(encoded, most=30)}.")
     if left := [name or f"column {i + 1}" for i, name in others.items()]:

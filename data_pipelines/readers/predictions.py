@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from data_pipelines.categorical import AUTO
 from data_pipelines.errors import InputError, listing, suggestion
+from data_pipelines.readers.array_files import read_arrays
 from data_pipelines.readers.spelling import canonical
 from data_pipelines.readers.tables import Table, key, number, read_table, truth
 
@@ -25,25 +27,8 @@ def read_predictions(
     if path.suffix.lower() in _ARRAY_SUFFIXES:
         raise InputError(f"{path} is not an npz file or a table. Save the arrays with np.savez.")
     if path.suffix.lower() == ".npz":
-        return _from_npz(path), []
+        return read_arrays(path), []
     return _from_table(read_table(path, ["label"], encoding=encoding), categorical)
-
-
-def _from_npz(path: Path) -> dict[str, np.ndarray]:
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    try:
-        with file, np.load(file, allow_pickle=False) as archive:
-            return dict(archive)
-    except MemoryError as error:
-        raise InputError(f"{path} is damaged, or too large for memory: {error}.") from error
-    except Exception as error:  # Damage surfaces as errors of zipfile, zlib, tokenize and others.
-        raise InputError(
-            f"{path} is damaged, or is not an npz file of plain arrays. Save numbers and strings "
-            "with np.savez; pickled objects are never loaded."
-        ) from error
 
 
 def _from_table(
@@ -101,7 +86,7 @@ def _concepts(table: Table, true: str, predicted: str, categorical: Sequence[str
         number(cell) is None for cell in set(table.column(predicted))
     )
     one_value = key(predicted) != key(true) + _PREDICTED
-    if not (one_value or chosen or (is_text and list(categorical) == ["auto"])):
+    if not (one_value or chosen or (is_text and AUTO in categorical)):
         wanted = "1, 0 or a blank (or be named in --categorical)"
         truths = table.parsed_column(true, truth, wanted)
         return [(true, truths, table.parsed_column(predicted, number, "a number"))]

@@ -10,7 +10,7 @@ import numpy as np
 
 from data_pipelines.errors import InputError
 from data_pipelines.images.marking import Mark
-from data_pipelines.images.shapes import Boxes, MaskFile, Points, Shape
+from data_pipelines.images.shapes import Boxes, MaskFile, Points, Shape, check_pixels
 from data_pipelines.readers.region_names import region_key
 from data_pipelines.readers.tables import BLANK, Table, number
 
@@ -26,23 +26,33 @@ def split_name(column: str) -> tuple[str, str]:
     (('has wing', 'box'), ('', ''))
     """
     owner, _, kind = region_key(column).rpartition(" ")
-    kind = {"bbox": "box"}.get(kind, kind)
     return (owner, kind) if owner and kind in KINDS else ("", "")
 
 
-def _numbers(cell: str) -> list[float | None]:
-    """Commas part numbers, unless spaces part them and each comma stands inside one."""
-    words = re.sub(r"[][();|]", " ", cell).split()
-    if len(words) > 1 and all(re.fullmatch(r"-?\d+(,\d+)?", word) for word in words):
+def _numbers(item: str, width: int) -> list[float | None]:
+    """Commas part numbers, unless they are the decimal commas of one shape with `width` numbers.
+
+    >>> _numbers("1,5 2 3 4,5", 4), _numbers("1,2 3,4", 4)
+    ([1.5, 2.0, 3.0, 4.5], [1.0, 2.0, 3.0, 4.0])
+    """
+    words = item.split()
+    if words and not len(words) % width and all(re.fullmatch(r"-?\d+(,\d+)?", w) for w in words):
+        pairs = all("," in word for word in words) and re.search(r",\d*[1-9]", item)
+        if pairs and width == 2:
+            raise InputError(
+                f"the commas of {item!r} could part numbers or begin fractions. Write 1.5 for a "
+                "fraction, and ; between points"
+            )
         return list(map(number, words))
-    return list(map(number, " ".join(words).replace(",", " ").split()))
+    return list(map(number, item.replace(",", " ").split()))
 
 
 def _coordinates(table: Table, row: int, place: int, kind: str) -> np.ndarray:
     cell, width = table.rows[row][place], len(_FORMS[kind].split())
-    values = _numbers(cell)
-    if re.fullmatch(r"[\d,]+([ ;|]+\d+,\d+)+", cell) and (";" in cell or len(values) != width):
-        values = list(map(number, re.split("[ ,;|]+", cell)))  # Pairs, as in `3,4 8,9`.
+    try:
+        values = [value for item in re.split(r"[][();|]", cell) for value in _numbers(item, width)]
+    except InputError as error:
+        raise table.error(row, f"column {table.header[place]!r}: {error}.") from None
     if not values or None in values or len(values) % width:
         raise table.error(
             row, f"column {table.header[place]!r} must hold {_FORMS[kind]}, got {cell!r}."
@@ -61,18 +71,14 @@ def read_regions(
             for row in rows:
                 found[row][owners] = MaskFile(find(table.rows[row][place]))
             continue
-        values = [_coordinates(table, row, place, kind) for row in rows]
-        if values and max(v.max() for v in values) <= 1:
-            raise InputError(
-                f"{table.path}: column {table.header[place]!r} holds no number above 1. Give "
-                "pixels of the original image, and not shares of it."
-            )
-        for row, array in zip(rows, values, strict=True):
-            numbers = tuple(map(tuple, array.tolist()))
+        for row in rows:
+            numbers = tuple(map(tuple, _coordinates(table, row, place, kind).tolist()))
             try:
                 found[row][owners] = Boxes(numbers) if kind == "box" else Points(numbers, radius)
             except InputError as error:
                 raise table.error(row, f"column {table.header[place]!r}: {error}.") from None
+        shapes = (found[row][owners] for row in rows)
+        check_pixels(shapes, f"{table.path}: column {table.header[place]!r}")
     return [tuple(marks.items()) for marks in found]
 
 

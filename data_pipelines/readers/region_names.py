@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from data_pipelines.readers.tables import key
 from data_pipelines.regions import OBJECT
+from data_pipelines.schema import attribute_name
 
 
 def region_key(name: str) -> str:
@@ -22,7 +23,7 @@ def region_owners(
     """
     attributes: dict[str, tuple[int, ...]] = {}
     for j, name in enumerate(concept_names):
-        for attribute in {name.partition("=")[0], *concept_groups[j : j + 1]} - {name, ""}:
+        for attribute in {attribute_name(name), *concept_groups[j : j + 1]} - {name, ""}:
             attributes[key(attribute)] = (*attributes.get(key(attribute), ()), j)
     own = {region_key(name): (j,) for j, name in enumerate(concept_names)}
     return {"object": (OBJECT,), **attributes, **own}

@@ -69,9 +69,10 @@ def read(path: Path, options: Options) -> Source:
     groups: np.ndarray | None = None
     if group_column:
         groups = np.array(canonical(table.filled_column(group_column), rules.spell)[0])
-    elif given is None:  # Rows that show the same image must not be parted either.
-        first_row = {image: row for row, image in reversed(list(enumerate(images)))}
-        groups = np.array([first_row[image] for image in images])
+    elif given is None or rules.strict:  # Nor do we part rows that show the same image.
+        same = images if given is None else list(zip(images, given, strict=True))
+        first_row = {image: row for row, image in reversed(list(enumerate(same)))}
+        groups = np.array([first_row[image] for image in same])
     splits, split_notes = assign_splits(path, labels, given, groups, options.data_seed, rules.split)
     numbers = group_numbers(groups) if group_column and groups is not None else None
 
@@ -140,6 +141,8 @@ def _labels(
             raise table.error(cells.index(name), f"the label {name!r} is not a class.")
     index = {name: i for i, name in enumerate(in_order(cells))}
     notes = [f"Labels read in another spelling: {listing(merged)}."] if merged else []
+    for name in (name for name in index if name in ("NA", "?", "-")):
+        notes.append(f"The label {name!r} is read as a class. Remove its rows if it means unknown.")
     if lone := [repr(name) for name, count in Counter(cells).items() if count == 1]:
         notes.append(f"Classes with one image each, which may be slips: {listing(lone)}.")
     return np.array([index[cell] for cell in cells]), tuple(index), notes

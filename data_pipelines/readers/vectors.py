@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 
 from data_pipelines.arrays import as_vectors
 from data_pipelines.errors import InputError, listing
+from data_pipelines.readers.array_files import read_arrays
+from data_pipelines.readers.matching import PathMatcher
 from data_pipelines.readers.split_tables import split_named
 from data_pipelines.readers.tables import clean
 
@@ -29,7 +32,7 @@ def read_vectors(path: Path, count: int, names: Sequence[str], splits: Sequence[
     `names` holds the rows' images if the table names any, and `splits` their splits if each split
     has a table of its own.
     """
-    arrays = _load(path)
+    arrays = read_arrays(path)
     matrices = _matrices(arrays)
     by_split = {split_named(name): array for name, array in matrices.items()}
     if splits and len(by_split) == len(matrices) and set(splits) <= by_split.keys():
@@ -48,7 +51,7 @@ def read_vectors(path: Path, count: int, names: Sequence[str], splits: Sequence[
 
 def read_unlabelled(path: Path) -> np.ndarray:
     """The vectors of a file that has no table. It may hold a single one."""
-    arrays = _load(path)
+    arrays = read_arrays(path)
     if len(arrays) == 1:
         arrays = {name: np.atleast_2d(array) for name, array in arrays.items()}
     return as_vectors(_chosen(path, arrays), str(path))
@@ -90,24 +93,27 @@ def _rows_by_name(
     for array in arrays.values():
         if array.dtype.kind in "US" and array.shape == (count,):
             own = [clean(v if isinstance(v, str) else v.decode()) for v in array.tolist()]
-            for spell in (lambda s: s, lambda s: s.replace("\\", "/").rpartition("/")[2]):
-                row_of = {spell(name): row for row, name in enumerate(own)}
-                if len(row_of) == len(set(own)) and any(spell(n) in row_of for n in names):
-                    if lacking := [name for name in names if spell(name) not in row_of]:
-                        raise InputError(f"{path} has no vector for {listing(lacking)}.")
-                    return [row_of[spell(name)] for name in names]
+            if own == list(names):
+                return list(range(count))
+            find = PathMatcher(own)
+            found = [_match(path, find, name) for name in names]
+            if any(found):
+                if lacking := [name for name, hit in zip(names, found, strict=True) if not hit]:
+                    raise InputError(f"{path} has no vector for {listing(lacking)}.")
+                if twice := [name for name, times in Counter(own).items() if times > 1]:
+                    raise InputError(f"{path} has several vectors for {listing(twice)}.")
+                if len(set(found)) < len(set(names)):
+                    raise InputError(
+                        f"{path} has one name for several images. Save the names with their "
+                        "folders, as the table has them."
+                    )
+                row_of: dict[str | None, int] = {name: row for row, name in enumerate(own)}
+                return [row_of[hit] for hit in found]
     return None
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
+def _match(path: Path, find: PathMatcher, name: str) -> str | None:
     try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            return {"an array": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except Exception as error:  # Damage surfaces as errors of zipfile, zlib, tokenize and others.
-        raise InputError(
-            f"{path} is damaged, or is not a file of plain arrays. Write it with np.save or "
-            "np.savez; pickled objects are never loaded."
-        ) from error
+        return find(name) or find(os.path.splitext(name)[0])  # noqa: PTH122 (never raises)
+    except InputError as error:
+        raise InputError(f"{path}, the vector of {name}: {error}.") from error

@@ -41,12 +41,17 @@ _DROPPED = View(0, 0, 0)
 Marked = tuple[Example, Sequence[Mark], View]
 
 
-def prepared(source: Source, *, skip_images: bool = False, skip_regions: bool = False) -> Dataset:
-    """Draws or decodes each picture and region once. Bad ones are an error, or are skipped."""
+def prepared(
+    source: Source, *, skip_images: bool = False, skip_regions: bool = False, white: int = 0
+) -> Dataset:
+    """Draws or decodes each picture and region once. Bad ones are an error, or are skipped.
+
+    `white` is the brightest value of 16-bit images, or 0 to find it from them.
+    """
     examples = sorted(source.examples, key=lambda example: SPLITS.index(example.split))
     unnoted = dataclasses.replace(source.description, notes=())
     own = (((e.recipe, e.concepts.tobytes(), *e[2:]), e.recipe.files) for e in examples)
-    key = cache_key(itertools.chain([(unnoted, ())], own))
+    key = cache_key(itertools.chain([((unnoted, white), ())], own))
 
     def read(folder: Path) -> tuple[Dataset, np.ndarray]:
         stored = open_dataset(folder)
@@ -54,7 +59,7 @@ def prepared(source: Source, *, skip_images: bool = False, skip_regions: bool = 
             raise InputError(f"{folder} lacks the images that were skipped.")
         return stored, read_arrays(folder / "views.npz")["views"]
 
-    build = functools.partial(_build_images, source.description, examples, skip_images)
+    build = functools.partial(_build_images, source.description, examples, skip_images, white)
     data, views = entry(cache_folder() / "datasets" / key, build, read)
     splits, notes = dict(data.splits), list(source.description.notes)
     photos = [
@@ -71,8 +76,8 @@ def prepared(source: Source, *, skip_images: bool = False, skip_regions: bool = 
         notes += more
         for name, (regions, objects) in found.items():
             splits[name] = dataclasses.replace(splits[name], regions=regions, objects=objects)
-    if (white := data.description.white_level) != FULL_SCALE:
-        notes.append(f"The 16-bit images use {white.bit_length()} bits, so {white} is white.")
+    if not white and (level := data.description.white_level) != FULL_SCALE:
+        notes.append(f"The 16-bit images use {level.bit_length()} bits, so {level} is white.")
     description = dataclasses.replace(data.description, notes=tuple(notes))
     return Dataset(description, splits, data.fingerprint)
 
@@ -90,13 +95,14 @@ def _white_level(examples: Sequence[Example], description: Description) -> int:
 
 
 def _build_images(
-    description: Description, examples: Sequence[Example], skip: bool, folder: Path
+    description: Description, examples: Sequence[Example], skip: bool, white: int, folder: Path
 ) -> None:
     height, width = description.image_size
     sizes = [3 * height * width * n for n in Counter(e.split for e in examples).values()]
     what = f"{description.name}, as {len(examples):,} images of {height}x{width},"
     check_disk(folder.parent, sizes, what, ELSEWHERE)
-    description = dataclasses.replace(description, white_level=_white_level(examples, description))
+    white = white or _white_level(examples, description)
+    description = dataclasses.replace(description, white_level=white)
     problems: list[str] = []
     views = []
 

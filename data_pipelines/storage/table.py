@@ -11,6 +11,7 @@ from PIL import Image
 from data_pipelines.dataset import Dataset, Split
 from data_pipelines.errors import InputError
 from data_pipelines.files import write_csv
+from data_pipelines.images.masks import surrounds
 from data_pipelines.progress import progress_bar
 from data_pipelines.regions import OBJECT
 
@@ -45,8 +46,9 @@ def _write_image(
             files.append(f"masks/{stem}_{'object' if j == OBJECT else j}.png")
             mask = regions.masks([row], [column])[0]
             # White all round would pass for a background, so such a mask is written as 0 and 1.
-            framed = mask[[0, -1]].all() and mask[:, [0, -1]].all()
-            Image.fromarray(mask.view(np.uint8) if framed else mask).save(folder / files[-1])
+            Image.fromarray(mask.view(np.uint8) if surrounds(mask) else mask).save(
+                folder / files[-1]
+            )
         else:
             files.append("")
     return files

@@ -157,3 +157,17 @@ def test_inspect_leaves_out_pairs_within_an_attribute(folder, tmp_path, command)
     found = json.loads(command("inspect", *flags, "--json"))
     assert found["attributes"]["size"] == ["size=big", "size=small"]
     assert (len(found["attributes"]), found["always_together"]) == (3, [])
+
+
+def test_the_unnamed_index_of_pandas_and_r_changes_nothing(folder):
+    before = load(folder)
+    for table in folder.glob("*.csv"):
+        header, *rows = table.read_text().splitlines()
+        write(table, [f",{header}", *(f"{i + 2},{row}" for i, row in enumerate(rows))])
+    assert (load(folder).concept_names, load(folder).fingerprint) == (NAMES, before.fingerprint)
+
+
+def test_none_is_a_value_beside_yes_where_the_column_is_named(folder):
+    for table in folder.glob("*.csv"):
+        table.write_text(table.read_text().replace(",no,", ",none,"))
+    assert load(folder, categorical="round").concept_names == ("round=none", "round=yes")

@@ -11,7 +11,9 @@ import pytest
 from PIL import Image, ImageFilter
 
 from cbm_jax import InputError, import_model, load_dataset
+from cbm_jax.workflows.datasets import load_beside, load_one
 from data_pipelines import sources
+from data_pipelines.dataset import SPLITS
 from data_pipelines.images.decoding import read_image
 from data_pipelines.images.masks import read_mask
 from data_pipelines.options import Options
@@ -215,3 +217,22 @@ def test_an_ambiguous_mask_names_its_cause(tmp_path, cause):
     AMBIGUOUS[cause].save(tmp_path / "mask.png")
     with pytest.raises(InputError, match=rf"mask\.png: an ambiguous mask, since .*{cause}"):
         read_mask(tmp_path / "mask.png")
+
+
+def test_a_mask_is_never_turned_inside_out(tmp_path):
+    touching = INSIDE.copy()
+    touching[7:, 6] = True
+    for values in (np.where(INSIDE, 255, 16), np.where(touching, 0, 255)):
+        Image.fromarray(values.astype(np.uint8)).save(tmp_path / "mask.png")
+        with pytest.raises(InputError, match="an ambiguous mask"):
+            read_mask(tmp_path / "mask.png")
+
+
+def test_another_set_of_scans_is_scored_at_the_models_scale(tmp_path):
+    for name, peak in (("own", 4095), ("darker", 2000)):
+        Image.fromarray(np.full((8, 8), peak, np.uint16)).save(tmp_path / f"{name}.png")
+        rows = (f"{name}.png,{split},{label},1" for split in SPLITS for label in "ab")
+        write(tmp_path / f"{name}.csv", ["image,split,label,c", *rows])
+    own = load_one(str(tmp_path / "own.csv"), Options(8))
+    darker = load_beside(str(tmp_path / "darker.csv"), own.record).dataset
+    assert darker.splits["test"].images.mean() == pytest.approx(255 * 2000 / 4095, abs=1)

@@ -189,6 +189,11 @@ def test_coco_names(tmp_path, name):
         (coco(BBOX, category={"name": "wings"}), "name no concept.*Did you mean wing"),
         (coco(BBOX, size=(80, 80)), "annotation 1 on a/bird 0.png: a 80x80 mask for a 80x40 image"),
         (coco({"bbox": [1, 2]}), "annotation 1 on a/bird 0.png is not as COCO has it"),
+        (coco({"bbox": [0.1, 0.2, 0.4, 0.4]}), "not shares of it"),
+        (
+            coco(BBOX) | {"images": [{"id": 7, "file_name": name} for name in FILES[:2]]},
+            "gives the id 7 to both 'a/bird 0.png' and 'b/bird 0.png'",
+        ),
         (coco({}), "no box, outline or point"),
         (
             coco({"segmentation": {"counts": [5], "size": [40, 80]}}),
@@ -255,6 +260,7 @@ def test_regions_from_python(tmp_path):
         ({"boxes": {"wing": {1: BOX[::-1]}}}, "boxes, row 1: the box 24 60 8 20 must be"),
         ({"points": {"wing": {1: (90, 3)}}}, "Row 1: the point 90 3 lies outside"),
         ({"masks": {"wing": {1: ORIGINAL.T}}}, r"must have shape \(40, 80\), got \(80, 40\)"),
+        ({"boxes": {"wing": {0: (0.1, 0.2, 0.5, 0.6)}}}, "not shares of it"),
         ({"regions": "coco.json"}, "needs files"),
     ],
 )
@@ -267,3 +273,24 @@ def test_a_region_all_round_the_object_is_written_so_that_it_reads_back(tmp_path
     write_table(arrays(masks={"wing": {0: ~ORIGINAL}}), tmp_path)
     back = load_dataset(tmp_path / "labels.csv", image_size=80)
     np.testing.assert_array_equal(mask(back)[20:60], ~ORIGINAL)
+
+
+def test_commas_in_points_are_never_guessed(load):
+    two = mask(load({"wing_point": {0: "20 10; 60 30"}}))
+    for cell in ("(20,10) (60,30)", "(20,10);(60,30)", "20,10;60,30", "20,0 10,0; 60,0 30,0"):
+        np.testing.assert_array_equal(mask(load({"wing_point": {0: cell}})), two)
+    with pytest.raises(InputError, match=r"line 2: .* could part numbers or begin fractions"):
+        load({"wing_point": {0: "20,10 60,30"}})
+
+
+def test_a_bbox_is_not_taken_for_corners(load):
+    data = load({"wing_bbox": {0: "20 8 40 16"}})
+    assert not data.splits["train"].marked.any()
+    assert "a corner and a size" in data.description.notes[0]
+
+
+def test_a_mask_from_python_may_hold_probabilities_or_an_ignored_border():
+    bordered = ORIGINAL.astype(np.uint8)
+    bordered[7, 20:60] = 255
+    for given in (0.001 + 0.9 * ORIGINAL, bordered):
+        np.testing.assert_array_equal(mask(arrays(masks={"wing": {0: given}})), ORIGINAL)

@@ -213,3 +213,16 @@ ARRAYS = {"images": np.zeros((6, 8, 8), np.uint8), "concepts": np.eye(6), "label
 def test_bad_arrays(change, message):
     with pytest.raises(InputError, match=message):
         Dataset.from_arrays(**ARRAYS | change)
+
+
+@pytest.mark.parametrize("missing", [None, np.nan])
+def test_a_missing_label_is_no_class(missing):
+    with pytest.raises(InputError, match=f"labels holds {missing} in row 2"):
+        Dataset.from_arrays(np.eye(4), np.eye(4), ["cat", "dog", missing, "cat"])
+
+
+def test_an_images_rows_stay_together_when_validation_is_taken_from_training(load):
+    rows = [f"img/é{i}.png,{'ab'[i % 2]},{'test' if i > 5 else 'train'},1" for i in range(8)] * 3
+    train, val, _ = load("\n".join(["image,label,split,wing", *rows])).splits.values()
+    assert val.files
+    assert not set(val.files) & set(train.files)

@@ -90,3 +90,16 @@ def test_inspect_and_generate(tmp_path, command):
     assert (found["input_shape"], len(found["figures"])) == ([5], 1)
     command("generate", *flags, f"--out={tmp_path}/out")
     assert_holds_the_vectors(load_dataset(tmp_path / "out/labels.csv"))
+
+
+@pytest.mark.parametrize("saved", ["/elsewhere/{}/{}.jpg", "{}/{}"])
+def test_vectors_of_one_file_name_are_told_apart_by_their_folders(tmp_path, saved):
+    path, file = table(tmp_path / "t.csv", images=True), tmp_path / "e.npz"
+    places = [("ab"[i % 2], i // 2) for i in range(8)]
+    for name, place in zip(NAMES, places, strict=True):
+        path.write_text(path.read_text().replace(name, "{}/{}.jpg".format(*place)))
+    np.savez(file, features=VECTORS[::-1], paths=[saved.format(*p) for p in places[::-1]])
+    assert_holds_the_vectors(load_dataset(path, vectors=file))
+    np.savez(file, features=VECTORS, paths=[f"{number}.jpg" for _, number in places])
+    with pytest.raises(InputError, match=r"has several vectors for 0\.jpg"):
+        load_dataset(path, vectors=file)

@@ -91,3 +91,15 @@ def test_agreement_is_scikit_learns():
             )
         )
     assert not agreements(PHRASES, labels, margins, list("vwxyz"), truth)
+
+
+def test_cubs_names_keep_their_colons():
+    lines = ["has_wing::black: black wings", "has_wing::brown: brown wings"]
+    assert read_phrases(lines).names == ("has_wing::black", "has_wing::brown")
+
+
+def test_a_value_that_no_true_label_has_leaves_the_others_compared():
+    labels = np.array([[1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], float)
+    truth = np.array([[1, 0, np.nan], [0, 1, np.nan], [0, 1, np.nan]])
+    [found] = agreements(PHRASES, labels, labels, ["c=r", "c=g", "c=b"], truth)
+    assert found[:3] == ("c", 3, pytest.approx(2 / 3))

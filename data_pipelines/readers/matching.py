@@ -1,0 +1,58 @@
+"""Which image another file means by a name, though it was written on another machine."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+import urllib.parse
+from collections.abc import Sequence
+from pathlib import Path
+
+from data_pipelines.errors import InputError, listing
+
+_UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8}(-|__)|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}-)")
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    """A path's parts from the last, in a spelling that outlives an upload."""
+    name = unicodedata.normalize("NFC", name).casefold().replace(" ", "_")
+    return tuple(re.sub(r"[^-\w.]", "", part) for part in re.split(r"[/\\]", name))[::-1]
+
+
+class PathMatcher:
+    """Finds the one file whose path ends most like a given name."""
+
+    def __init__(self, files: Sequence[str]) -> None:
+        self._by_name: dict[str, list[tuple[tuple[str, ...], str]]] = {}
+        self._folders: set[tuple[str, ...]] = set()
+        for file in dict.fromkeys(files):
+            parts = _parts(file)
+            self._by_name.setdefault(parts[0], []).append((parts, file))
+            self._folders.add(parts[1:2])
+
+    def __call__(self, written: str) -> str | None:
+        address = urllib.parse.unquote(written).replace("?d=", "/").partition("?")[0]
+        for name, *folders in map(_parts, (written, address)):
+            stripped = name
+            while stripped not in self._by_name and _UPLOAD_PREFIX.match(stripped):
+                stripped = _UPLOAD_PREFIX.sub("", stripped, count=1)
+            if stripped in self._by_name:
+                return self._best(written, (stripped, *(folders if stripped == name else ())))
+        return None
+
+    def _best(self, written: str, parts: tuple[str, ...]) -> str | None:
+        def likeness(own: tuple[str, ...], file: str) -> tuple[int, bool]:
+            same = [a == b for a, b in zip(own, parts, strict=False)]
+            return [*same, False].index(False), Path(file).name == re.split(r"[/\\]", written)[-1]
+
+        scores = {file: likeness(own, file) for own, file in self._by_name[parts[0]]}
+        most = max(scores.values())
+        if most[0] == 1 and parts[1:2] and parts[1:2] in self._folders:
+            return None  # It lies in one of the dataset's other folders, so it is another image.
+        best = [file for file, score in scores.items() if score == most]
+        if len(best) > 1:
+            raise InputError(
+                f"that could be {listing(best, most=3, separator=' or ')}. Put its folder in its "
+                "name"
+            )
+        return best[0]
