@@ -24,8 +24,9 @@ from cbm_jax.auditing.measures.removal import APART
 from cbm_jax.metrics.bootstrap import wilson_interval
 from cbm_jax.reporting import verdicts
 from cbm_jax.reporting.drawing import colour, grid, save, styled
+from cbm_jax.reporting.grouping import grouped
 from cbm_jax.reporting.signals import Attribute
-from cbm_jax.reporting.summary import Group, grouped
+from cbm_jax.reporting.summary import Group
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.results import Scorecard, read_results
 from cbm_jax.runs.trained import TrainedRun

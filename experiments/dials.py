@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 from cbm_jax import metrics
 from cbm_jax.metrics.checks import defined_mean
 from cbm_jax.reporting.drawing import colour, grid, save, styled
-from cbm_jax.reporting.summary import Spread, grouped
+from cbm_jax.reporting.grouping import grouped
+from cbm_jax.reporting.summary import Spread
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.results import read_results
 from cbm_jax.runs.trained import TrainedRun

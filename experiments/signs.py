@@ -1,12 +1,8 @@
-"""Does a predictor with no sigmoid give its present concepts negative relevance, as the thesis saw?
-
-python -m experiments.signs RUN OUT.csv
-"""
+"""Does a predictor with no sigmoid give present concepts negative relevance, as in the thesis?"""
 
 from __future__ import annotations
 
 import functools
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +11,16 @@ import numpy as np
 
 from cbm_jax import attribution, metrics
 from cbm_jax.models.model import Model, decoder_of, encode
+from cbm_jax.reporting.summary import Spread
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.trained import TrainedRun
 from cbm_jax.workflows.datasets import reload
-from data_pipelines.files import write_csv
 from data_pipelines.schema import PRESENT
-from experiments.redraw.tables import rounded
 
 SAMPLES = 600
 RULES = ("lrp0", "z_plus", "positive_weights")
+KEYS = ("dataset", "mode", "bottleneck", "rule")
+COLUMNS = ("present_negative", "absent_positive", "mass_on_absent", "iou")
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -31,8 +28,8 @@ def _relevance(rule: str, model: Model, values: jax.Array, classes: jax.Array) -
     return attribution.task_relevance(model.predictor_logits, rule)(values, classes).relevance
 
 
-def measure(folder: Path) -> list[list[object]]:
-    """Means over seeds, for each dataset, mode, bottleneck and rule."""
+def measure(folder: Path) -> dict[tuple[str, ...], dict[str, Spread]]:
+    """The `COLUMNS` over seeds, for each value of the `KEYS`."""
     run = TrainedRun(RunFolder(folder))
     data = functools.cache(functools.partial(reload, run.folder, run.config))
     found: dict[tuple[str, ...], list[tuple[Any, ...]]] = {}
@@ -54,9 +51,7 @@ def measure(folder: Path) -> list[list[object]]:
                     metrics.task_relevance_iou(relevance, test.concepts[:SAMPLES]).value,
                 )
             )
-    return [[*key, *rounded(*np.mean(seeds, 0))] for key, seeds in found.items()]
-
-
-if __name__ == "__main__":
-    header = "dataset mode bottleneck rule present_negative absent_positive mass_on_absent iou"
-    write_csv(Path(sys.argv[2]), header.split(), measure(Path(sys.argv[1])))
+    return {
+        key: dict(zip(COLUMNS, map(Spread, np.transpose(seeds)), strict=True))
+        for key, seeds in found.items()
+    }

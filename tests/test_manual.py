@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -42,3 +44,32 @@ def test_the_example_of_a_callback_runs(tmp_path, monkeypatch):
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/papers.md").read_text(), re.DOTALL)
     exec(code, names := {})
     assert [epoch.number for epoch in names["losses"]] == [1, 2]
+
+
+def follow(page, command, *small):
+    """Runs a guide's blocks in order. Returns what `cat` showed, and the names that Python set."""
+    shown, names = "", {"cbm_jax": cbm_jax}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        for program, *words in map(shlex.split, code.splitlines()) if language == "sh" else ():
+            if program == "cat":
+                shown += Path(*words).read_text()
+            else:
+                command(*words, "--modes=independent", "--seeds=0", "--image_size=16", *small)
+    return shown, names
+
+
+def test_the_guide_to_verdicts_runs(lamp_table, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(shutil.copytree(lamp_table.parent, tmp_path / "mine"))
+    page = (ROOT / "docs/verdict.md").read_text()
+    shown, _ = follow(page, command, "--epochs=1", "--measures=accuracy")
+    assert len(shown.splitlines()) == 1 + 4
+
+
+def test_the_guide_to_repair_runs(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/repair.md").read_text().partition("## Which repair")[0]
+    small = "--num_samples=100", "--epochs=1", "--predictor_epochs=1", "--measures=accuracy"
+    shown, names = follow(page, command, *small)
+    assert (len(shown.splitlines()), len(names["model"].concept_names)) == (1 + 20, 11)

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from cbm_jax.reporting import latex
 from cbm_jax.reporting.differences import Comparison
 from cbm_jax.reporting.drawing import colour, data_url, grid, save_for_print, short, styled, wrapped
-from cbm_jax.reporting.page import template
+from cbm_jax.reporting.templating import template
+from cbm_jax.reporting.text import csv_numbers
 from data_pipelines.files import write_csv, write_text
 
 PAGE = "comparison.html"
@@ -34,7 +35,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> None:
             if np.isnan((found := pair.difference(metric)).mean):
                 continue
             tables[-1]["rows"].append((term, theirs, own, found))
-            numbers = ["" if np.isnan(x) else round(x, 6) for x in (own.mean, theirs.mean, *found)]
+            numbers = csv_numbers(own.mean, theirs.mean, *found)
             rows.append([*who, metric, *numbers, pair.is_paired])
             if term.column:
                 cells = [latex.interval(spread.mean, spread.margin) for spread in (theirs, own)]

@@ -12,6 +12,7 @@ from cbm_jax.auditing.intervals import Draws
 from cbm_jax.auditing.measure import Term
 from cbm_jax.auditing.scores import dotted
 from cbm_jax.reporting.summary import Group, Panel, Spread, Summary
+from cbm_jax.settings.plan import USUAL
 
 
 class Difference(NamedTuple):
@@ -35,6 +36,9 @@ class Models:
     @property
     def title(self) -> str:
         return f"{self.run}: {self.panel.title}, {self.group.title}"
+
+    def part(self, name: str) -> str | None:
+        return self.group.cards[0].identity.get(name, USUAL.get(name))
 
     def has_labels_of(self, other: Models) -> bool:
         """Whether both test sets have the same truth in the same order, and so the same draws."""
@@ -72,6 +76,8 @@ class Pair:
             return Difference(np.nan, np.nan)
         if own.keys() == theirs.keys():
             seeds = [Spread(np.array([own[seed] - theirs[seed] for seed in own])).margin]
+        elif np.isnan([spread.margin for spread in spreads]).any():  # One side's error is unknown.
+            return Difference(spreads[0].mean - spreads[1].mean, np.nan)
         else:
             seeds = [Spread(spread.values).margin for spread in spreads]
 
@@ -79,7 +85,8 @@ class Pair:
         names = [dotted(metric, side.group.main_variant(metric)) for side in sides]
         draws = [s.group.mean_array(f"draws.{n}") for s, n in zip(sides, names, strict=True)]
         if self.is_paired and draws[0] is not None and draws[1] is not None:
-            count = min(self.models.group.arrays(f"count.{names[0]}"))
+            counts = (s.group.arrays(f"count.{n}") for s, n in zip(sides, names, strict=True))
+            count = min(map(min, counts))
             images = [float(Draws(draws[0] - draws[1], float(count)).margin())]
         margin = float(np.linalg.norm(np.nan_to_num([*seeds, *images]))) or np.nan
         return Difference(spreads[0].mean - spreads[1].mean, margin)
@@ -138,7 +145,7 @@ def _likest(models: Models, candidates: list[Models]) -> Models:
         key=lambda other: (
             other.has_labels_of(models),
             other.panel.title == models.panel.title,
-            other.group.title == models.group.title,
             other.group.mode == models.group.mode,
+            *(other.part(name) == models.part(name) for name in ("bottleneck", *USUAL)),
         ),
     )

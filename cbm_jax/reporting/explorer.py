@@ -11,6 +11,7 @@ from PIL import Image
 
 from cbm_jax.reporting.drawing import data_url
 from cbm_jax.reporting.summary import Group, Panel, Summary
+from data_pipelines.schema import value_name
 
 
 def explorer_data(summary: Summary) -> list[dict[str, Any]]:
@@ -39,7 +40,7 @@ def _model(panel: Panel, group: Group) -> dict[str, Any]:
             {
                 "name": name,
                 "columns": columns,
-                "values": [names[j].partition("=")[2] for j in columns] if columns[1:] else None,
+                "values": [value_name(names[j]) for j in columns] if columns[1:] else None,
                 "units": kept[f"units.{place}"].tolist(),
                 "options": kept[f"table.{place}"].shape[1],
                 "table": _packed(kept[f"table.{place}"]),

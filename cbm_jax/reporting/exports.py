@@ -10,6 +10,7 @@ import numpy as np
 
 from cbm_jax.reporting.latex import summary_table
 from cbm_jax.reporting.summary import Group, Panel, Spread, Summary
+from cbm_jax.reporting.text import csv_numbers
 from cbm_jax.reporting.verdicts import verdicts
 from data_pipelines.files import write_csv, write_text
 
@@ -52,4 +53,4 @@ def _concepts(
 
 def _cells(spread: Spread) -> list[Any]:
     numbers = (spread.mean, spread.std, spread.margin if len(spread.values) else np.nan)
-    return [*("" if np.isnan(x) else round(x, 6) for x in numbers), len(spread.values)]
+    return [*csv_numbers(*numbers), len(spread.values)]

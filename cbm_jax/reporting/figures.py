@@ -69,11 +69,22 @@ def overview(summary: Summary) -> Figure | None:
     return figure
 
 
-def _map_rows(panel: Panel, examples: dict[str, np.ndarray], rows: dict[str, np.ndarray]) -> Figure:
+Block = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]  # Examples, and their rows of maps.
+
+
+def _map_rows(panel: Panel, blocks: list[Block]) -> Figure:
+    heights = [len(rows) + ("images" in examples) for examples, rows in blocks]
+    figure, axes = grid(sum(heights), max(len(e["concepts"]) for e, _ in blocks), 1.5, 1.45)
+    figure.set_figheight(figure.get_figheight() + 0.3 * len(blocks))
+    for block, own in zip(blocks, np.split(axes, np.cumsum(heights)[:-1]), strict=True):
+        _draw_block(panel, block, own)
+    return figure
+
+
+def _draw_block(panel: Panel, block: Block, axes: np.ndarray) -> None:
+    examples, rows = block
     concepts, images, masks = examples["concepts"], examples.get("images"), examples.get("masks")
     first = images is not None
-    figure, axes = grid(len(rows) + first, len(concepts), 1.5, 1.45)
-    figure.set_figheight(figure.get_figheight() + 0.3)
     for column, concept in enumerate(concepts):
         image, mask = (None if a is None else a[column] for a in (images, masks))
         axes[0, column].set_title(wrapped(panel.data.concept_names[concept], 19), size=8.5)
@@ -83,16 +94,19 @@ def _map_rows(panel: Panel, examples: dict[str, np.ndarray], rows: dict[str, np.
             show_map(axes[row, column], maps[column], image, mask)
     for ax, title in zip(axes[:, 0], ["image"] * first + list(rows), strict=True):
         ax.set_ylabel(wrapped(title, 18), fontsize=8.5)
-    return figure
+    for ax in axes[:, len(concepts) :].flat:
+        ax.set_axis_off()
 
 
 def saliency(panel: Panel) -> Figure | None:
-    """The main method, for each encoder."""
-    shown = {g.title: maps for g in panel.encoders if (maps := g.first_with("example.maps."))}
-    if not shown:
-        return None
-    examples = next(filter(None, (group.first_with("example.") for group in panel.encoders)))
-    return _map_rows(panel, examples, {title: next(iter(m.values())) for title, m in shown.items()})
+    """The main method, for each encoder. A repaired one may have been shown other images."""
+    blocks: dict[tuple[bytes, ...], Block] = {}
+    for group in panel.encoders:
+        if maps := group.first_with("example.maps."):
+            examples = group.first_with("example.")
+            shown = tuple(examples[k].tobytes() for k in ("concepts", "images") if k in examples)
+            blocks.setdefault(shown, (examples, {}))[1][group.title] = next(iter(maps.values()))
+    return _map_rows(panel, list(blocks.values())) if blocks else None
 
 
 def methods(panel: Panel) -> Figure | None:
@@ -102,7 +116,7 @@ def methods(panel: Panel) -> Figure | None:
                 method_title(name, group.first_with("title.")): values
                 for name, values in maps.items()
             }
-            return _map_rows(panel, group.first_with("example."), rows)
+            return _map_rows(panel, [(group.first_with("example."), rows)])
     return None
 
 

@@ -53,17 +53,14 @@ def verdict(panel: Panel) -> str:
         if any(v.doubtful for v in found):
             return "doubtful"
         return "unshared" if any(v.kind == NO_SHARING for v in found) else "unknown"
-    judged = [v for v in found if v.marked]
-    if lead.arrays("marked.count") and (
-        panel.data.exclusive_groups or len(judged) < len(found) / 2
-    ):
-        # Means over all columns would mislead, so the concepts' own verdicts decide.
-        if any(v.doubtful for v in found):
-            return "doubtful"
-        return "local" if len(judged) == len(found) else "unshared"
-    if min(_by_regions(lead)) < 0:
-        return "elsewhere"
-    return "doubtful" if any(v.doubtful for v in found) else "local"
+    doubtful, failing = any(v.doubtful for v in found), min(_by_regions(lead)) < 0
+    if not lead.arrays("marked.count"):  # Version 1 of the results holds only the means.
+        return "elsewhere" if failing else "doubtful" if doubtful else "local"
+    if not doubtful:
+        return "local" if all(v.kind == OWN_PIXELS for v in found) else "partly"
+    # Means over all columns mislead where concepts are categorical, or where few are marked.
+    typical = not panel.data.exclusive_groups and sum(v.marked for v in found) >= len(found) / 2
+    return "elsewhere" if failing and typical else "doubtful"
 
 
 def _by_regions(lead: Group) -> list[float]:
@@ -113,6 +110,7 @@ def _evidence(panel: Panel) -> str:
 
 _VERDICTS = {
     "local": "reads each concept from its own pixels",
+    "partly": "shows no fault, though some concepts lack the regions to be cleared",
     "elsewhere": "does not reliably read concepts from their own pixels",
     "unlearned": "has not learned the concepts well enough to judge",
     "control": "has only the control, which was not taught concepts",
@@ -154,6 +152,13 @@ def find(summary: Summary) -> Finding:
             f"The models trained on {names['elsewhere']} do not reliably read concepts from "
             "their own pixels."
         )
+    elif names["partly"]:
+        panel = panels[kinds.index("partly")]
+        sound = [v.kind == OWN_PIXELS for v in verdicts(panel.data, panel.lead)]
+        headline = (
+            f"On {panel.title}, {_sound(sum(sound), len(sound))}. The rest show no fault, but are "
+            "marked on too few scored images to be cleared."
+        )
     elif names["unshared"]:
         headline = (
             f"On {names['unshared']}, no concept was found to share its evidence. Only regions "
@@ -179,13 +184,15 @@ def _after_repair(panel: Panel) -> str:
     tried = {
         group.repair: verdicts(panel.data, group)
         for group in panel.repairs_of(panel.lead)
-        if panel.lead.repair == "none" != group.repair
+        if group.is_repaired and not panel.lead.is_repaired
     }
     sound = {name: sum(v.kind == OWN_PIXELS for v in found) for name, found in tried.items()}
     if not any(v.marked for found in tried.values() for v in found):
         return ""
     best = max(sound, key=lambda name: sound[name])
-    return (
-        f" After the {best} repair, {sound[best]} of {len(tried[best])} concepts "
-        f"{'is read from its' if sound[best] == 1 else 'are read from their'} own pixels."
-    )
+    return f" After the {best} repair, {_sound(sound[best], len(tried[best]))}."
+
+
+def _sound(count: int, total: int) -> str:
+    verb = "is read from its" if count == 1 else "are read from their"
+    return f"{count} of {total} concepts {verb} own pixels"

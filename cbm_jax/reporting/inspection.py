@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from cbm_jax.reporting.drawing import grid, outline, short, show_image
 from cbm_jax.reporting.matrices import matrix_figure
-from cbm_jax.reporting.terminal import printable
+from cbm_jax.reporting.text import printable
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import listing
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from cbm_jax.reporting.summary import Summary
+from cbm_jax.reporting.text import shown_margin
 
 _ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -27,7 +28,7 @@ def escaped(text: str) -> str:
 def interval(mean: float, margin: float, sign: str = "") -> str:
     if math.isnan(mean):
         return "--"
-    spread = "" if math.isnan(margin) else rf" \pm {math.ceil(round(1000 * margin, 6)) / 1000:.3f}"
+    spread = "" if math.isnan(margin) else rf" \pm {shown_margin(margin)}"
     return f"${mean:{sign}.3f}{spread}$"
 
 

@@ -12,11 +12,12 @@ from cbm_jax.reporting.verdicts import Verdict
 from cbm_jax.runs.folder import Config, RunFolder
 from cbm_jax.settings.fields import CUSTOM
 from cbm_jax.settings.groups import DataSettings, TrainSettings
+from cbm_jax.settings.plan import USUAL
+from cbm_jax.settings.presets import PRETRAINED
 from data_pipelines.files import write_text
 
 _FLAG_FILE = "run.flags"
 _MANY_MARKED = 100
-_PRETRAINED = {"encoder": "dinov2_small", "freeze_encoder": True}
 
 
 class NextStep(NamedTuple):
@@ -24,18 +25,18 @@ class NextStep(NamedTuple):
     command: str = ""
 
 
-@dataclasses.dataclass
-class Adviser:
-    """Making one writes `run.flags`, the run's own settings, if the command line can repeat it."""
+def write_flags(folder: RunFolder, config: Config) -> bool:
+    """Writes the run's own settings as `run.flags`, if the command line can repeat it."""
+    if (flags := _flags(config)) is not None:
+        write_text(folder.path / _FLAG_FILE, "".join(f"{flag}\n" for flag in flags))
+    return flags is not None
 
+
+@dataclasses.dataclass(frozen=True)
+class Adviser:
     folder: RunFolder
     config: Config
-
-    def __post_init__(self) -> None:
-        flags = _flags(self.config)
-        self._has_flags = flags is not None
-        if flags is not None:
-            write_text(self.folder.path / _FLAG_FILE, "".join(f"{flag}\n" for flag in flags))
+    has_flags: bool
 
     def advise(self, verdict: Verdict, group: Group, mended_by: str | None) -> NextStep:
         """`mended_by` is a repair of this run after which the concept is sound."""
@@ -45,8 +46,10 @@ class Adviser:
         if mended_by:
             return NextStep(f"Use the model repaired by {mended_by}. It reads its own pixels.")
         if kind == verdicts.UNLEARNED.name:
+            if group.cards[0].identity["dataset"] in self._of_vectors:
+                return NextStep("Check its labels, or use vectors that hold more about it.")
             text = "Check its labels, or train for longer or from a pretrained encoder."
-            return NextStep(text, self._command("-pretrained", **_PRETRAINED) * trained)
+            return NextStep(text, self._command("-pretrained", **PRETRAINED) * trained)
         marked = group.mean_array("marked.images")
         if not verdict.doubtful and marked is not None and marked.sum() >= _MANY_MARKED:
             return NextStep("Score more images that show it, with a larger --audit_samples.")
@@ -59,17 +62,21 @@ class Adviser:
             return NextStep(text, self._command("", regions="regions.json"))
         if not trained:
             return NextStep("Train on images that show it in other company, or with its regions.")
-        if group.repair != "none":
+        if group.is_repaired:
             return NextStep("Mark more images that show it, or try another repair.")
         # An attribute cannot be painted out, since it always has a value.
         repair = "guide" if verdict.categorical or kind == verdicts.BACKGROUND.name else "paste"
-        command = self._command("-repaired", repair=f"none,{repair}")
+        command = self._command("-repaired", repair=f"{USUAL['repair']},{repair}")
         caution = " Expect a small gain at best from guide." * (repair == "guide")
         return NextStep(f"Repair it with the training images' regions.{caution}", command)
 
+    @property
+    def _of_vectors(self) -> set[str]:
+        return {e.dataset for e in self.config.experiments if not e.architecture.has_pixels}
+
     def _command(self, suffix: str, **settings: Any) -> str:
         out = f"{self.folder.shown if self.folder.shown.name else self.folder.path}{suffix}"
-        if not self._has_flags:
+        if not self.has_flags:
             function = "run(data" if self.config.experiments else "audit_model(predict, data"
             if "regions" in settings:
                 return f'Add regions="{settings["regions"]}" where the dataset is read.'

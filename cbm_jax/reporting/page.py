@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 
+from cbm_jax.auditing.measures.accuracy import ACCURACY, CHOOSING
 from cbm_jax.registry import ENCODERS
 from cbm_jax.reporting import figures, tables
 from cbm_jax.reporting.drawing import DPI, data_url, save_for_print, styled
@@ -16,8 +15,9 @@ from cbm_jax.reporting.explorer import explorer_data
 from cbm_jax.reporting.exports import write_tables
 from cbm_jax.reporting.finding import find, rule
 from cbm_jax.reporting.glossary import method_title
-from cbm_jax.reporting.next_steps import Adviser
+from cbm_jax.reporting.next_steps import Adviser, write_flags
 from cbm_jax.reporting.summary import Panel, Summary
+from cbm_jax.reporting.templating import template
 from cbm_jax.reporting.verdicts import OWN_PIXELS, verdicts
 from cbm_jax.runs.folder import Config, RunFolder
 from cbm_jax.runs.results import read_results
@@ -28,24 +28,6 @@ _BY_PANEL = (
     *("saliency", "methods", "removal", "overlap", "purity", "correlation"),
     *("interventions", "training"),
 )
-
-
-def _number(value: float, digits: int = 3) -> str:
-    return "\N{EN DASH}" if math.isnan(value) else f"{value:.{digits}f}"
-
-
-def template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("cbm_jax.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = _number
-    # Rounded up, so that an interval is never shown narrower than it is, or as nothing.
-    environment.filters["margin"] = lambda value: f"{math.ceil(round(1000 * value, 6)) / 1000:.3f}"
-    return environment.get_template(name)
 
 
 def write_report(folder: RunFolder) -> None:
@@ -69,7 +51,7 @@ def write_report(folder: RunFolder) -> None:
             ]
             for name in _BY_PANEL
         }
-    adviser = Adviser(folder, config)
+    adviser = Adviser(folder, config, write_flags(folder, config))
     methods = (name for group in summary.groups for name in group.first_with("example.maps."))
     page = template("report.html").render(
         summary=summary,
@@ -92,6 +74,7 @@ def write_report(folder: RunFolder) -> None:
             if (table := tables.concepts(summary, panel))["rows"]
         ],
         choices=tables.choices(summary),
+        choosing=[ACCURACY.terms[metric].title for metric in CHOOSING],
         explorer=explorer_data(summary),
         config=config,
         versions=folder.read_stored()["versions"],
@@ -109,7 +92,7 @@ def _verdict_tables(panel: Panel, adviser: Adviser) -> list[dict[str, Any]]:
                 verdict.name: other.repair
                 for other in reversed(panel.repairs_of(group))
                 for verdict in verdicts(panel.data, other)
-                if other.repair != "none" and verdict.kind == OWN_PIXELS
+                if other.is_repaired and verdict.kind == OWN_PIXELS
             }
             rows = [(v, adviser.advise(v, group, mended.get(v.name))) for v in ordered]
             counts = Counter(verdict.kind.words for verdict in ordered)

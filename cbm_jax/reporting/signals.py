@@ -43,6 +43,11 @@ class Attribute:
         values, margins, sizes = (
             self._stack(f"{k}.{name}") for k in ("by_concept", "margin", "size")
         )
+        size = float(defined_means(sizes.sum(1), 0))
+        defined = ~np.isnan(values).all(1)  # Not so for a seed that diverged, or never finds it.
+        if size < least or not defined.any():
+            return Signal(size=size)
+        values, margins, sizes = values[defined], margins[defined], sizes[defined]
         weights = np.where(np.isnan(values), 0, np.nan_to_num(sizes, nan=1))
         shares = ratio(weights, weights.sum(1, keepdims=True))
         means = (shares * np.nan_to_num(values)).sum(1)
@@ -50,9 +55,6 @@ class Attribute:
         order = 1 if (values == values[:, :1]).all() else 2
         of_images = np.linalg.norm(np.where(weights > 0, shares * margins, 0), order, axis=1)
         spread = Spread(means[~np.isnan(means)], float(defined_means(of_images, 0)))
-        size = float(sizes.sum(1).mean())
-        if size < least:
-            return Signal(size=size)
         low, high = np.clip(spread.mean + np.array([-1, 1]) * spread.margin, 0, 1)
         return Signal(spread.mean, low, high, size)
 

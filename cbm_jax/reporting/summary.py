@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from cbm_jax.auditing.audit import glossary
 from cbm_jax.auditing.intervals import Draws
+from cbm_jax.auditing.measures.accuracy import CHOOSING
 from cbm_jax.auditing.scores import dotted
 from cbm_jax.metrics.checks import defined_means
 from cbm_jax.reporting.glossary import terms
+from cbm_jax.reporting.grouping import grouped
 from cbm_jax.runs.results import Results, Scorecard
 from cbm_jax.settings.groups import TrainSettings
 from cbm_jax.settings.modes import mode_named
 from cbm_jax.settings.plan import USUAL
 from data_pipelines.dataset import Description
-
-T = TypeVar("T")
-
-
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
-    groups: dict[Any, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 class Spread(NamedTuple):
@@ -114,7 +107,11 @@ class Group:
 
     @property
     def repair(self) -> str:
-        return self.cards[0].identity.get("repair", "none")
+        return self.cards[0].identity.get("repair", USUAL["repair"])
+
+    @property
+    def is_repaired(self) -> bool:
+        return self.repair != USUAL["repair"]
 
     def main_variant(self, metric: str) -> str:
         """For a metric of maps, the first attribution method that was scored."""
@@ -134,9 +131,7 @@ class Group:
 
     def validation_rank(self) -> tuple[float, ...]:
         """Orders choices of settings: by seeds that trained, then by validation accuracy alone."""
-        spreads = [
-            self.spread(name, split="val") for name in ("task_accuracy", "concept_exact_match")
-        ]
+        spreads = [self.spread(name, split="val") for name in CHOOSING]
         return len(spreads[0].values), *(np.nan_to_num(spread.mean) for spread in spreads)
 
 

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from cbm_jax.auditing.intervals import DRAWS
+from cbm_jax.auditing.measures.accuracy import CHOOSING
 from cbm_jax.auditing.scores import dotted
 from cbm_jax.metrics.bootstrap import resample_weights
 from cbm_jax.metrics.contributions import concept_contributions
+from cbm_jax.reporting.grouping import grouped
 from cbm_jax.reporting.signals import Signal
-from cbm_jax.reporting.summary import Panel, Summary, grouped
+from cbm_jax.reporting.summary import Panel, Summary
 from cbm_jax.reporting.verdicts import verdicts
 from data_pipelines.dataset import SPLITS
 from data_pipelines.errors import listing
@@ -68,7 +70,7 @@ def contributions(panel: Panel) -> list[dict[str, Any]]:
         return []
     classes, names = panel.data.class_names, panel.data.concept_names
     predicted = arrays["predicted_task"].argmax(1)
-    weights = resample_weights(len(predicted), draws=DRAWS)
+    weights = resample_weights(len(predicted), groups=arrays.get("groups"), draws=DRAWS)
     found = concept_contributions(
         arrays["task_relevance"], predicted, num_classes=len(classes), weights=weights
     )
@@ -93,7 +95,7 @@ def repairs(summary: Summary, panel: Panel) -> dict[str, Any] | None:
         return None
     rows = [(summary.terms[m], [g.headline(m)[0] for g in groups]) for m in summary.columns]
     return {
-        "names": [group.repair for group in groups],
+        "names": [f"after {group.repair}" if group.is_repaired else "before" for group in groups],
         "rows": [row for row in rows if any(len(spread.values) for spread in row[1])],
         "doubtful": [sum(v.doubtful for v in verdicts(panel.data, group)) for group in groups],
     }
@@ -122,9 +124,7 @@ def choices(summary: Summary) -> list[dict[str, Any]]:
         {
             "title": f"{panel.title}: {group.title}",
             "settings": [group.cards[0].identity[name] for name in summary.swept],
-            "scores": [
-                group.spread(m, split="val") for m in ("task_accuracy", "concept_exact_match")
-            ],
+            "scores": [group.spread(metric, split="val") for metric in CHOOSING],
             "chosen": group is best,
         }
         for panel in (summary.panels if summary.swept else ())

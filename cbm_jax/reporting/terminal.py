@@ -3,31 +3,16 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from cbm_jax.reporting.finding import find
-from cbm_jax.reporting.summary import Summary, grouped
+from cbm_jax.reporting.grouping import grouped
+from cbm_jax.reporting.summary import Summary
+from cbm_jax.reporting.text import aligned_rows, printable
 from cbm_jax.reporting.verdicts import verdicts
 from data_pipelines.errors import listing
-
-
-def printable(text: str) -> str:
-    """Keeps a name from a user's file from steering the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
-
-
-def aligned_rows(rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(
-            cell.ljust(width) if i < text_columns else cell.rjust(width)
-            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
-    return printable("\n".join(lines))
 
 
 def short_table(summary: Summary) -> str:

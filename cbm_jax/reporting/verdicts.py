@@ -129,7 +129,8 @@ def _by_regions(concept: Attribute) -> Iterator[Reason]:
         words = "Of its evidence on any region, {:.0%} is on its own."
         checks.append((share, share.value < (1 + chance) / 2, words))
     checks = [check for check in checks if not np.isnan(check[0].value)]
-    if not checks:
+    # Any concept can be lost with another's region. That says nothing unless its own is known.
+    if all(check[0] is lost for check in checks):
         if 0 < (count := concept.mean("marked.count") * len(concept.columns)) < LEAST_IMAGES:
             yield Reason(
                 UNKNOWN, f"Only {count:.0f} scored images mark it, and {LEAST_IMAGES} must."

@@ -13,6 +13,7 @@ from data_pipelines.errors import InputError, listing
 Defaults = dict[str, Any]
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 HIDDEN = 128  # The predictor's hidden units.
+PRETRAINED: Defaults = {"encoder": "dinov2_small", "freeze_encoder": True}  # Reports suggest it.
 _CARD_KINDS = ("random_cards", "poker_cards", "class_level_cards")
 _SMALLEST_PHOTOGRAPH = 64
 _BASE: Defaults = {

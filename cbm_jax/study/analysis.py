@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cbm_jax.reporting.summary import grouped
+from cbm_jax.reporting.grouping import grouped
 from cbm_jax.study.cohorts import Cohort, Cohorts
 from cbm_jax.study.definition import Study
 from cbm_jax.study.inference import anova, estimate, participant_means, welch, with_holm

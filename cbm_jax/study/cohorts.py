@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cbm_jax.reporting.summary import grouped
+from cbm_jax.reporting.grouping import grouped
 from cbm_jax.study.definition import INTERFACES, Study
 from cbm_jax.study.records import Row
 

@@ -124,10 +124,10 @@ class Database(SqliteFile):
         return cls(path)
 
     def fact(self, name: str) -> Any:
+        """None if it was never set."""
         with self.reading() as connection:
-            return json.loads(
-                connection.execute("SELECT json FROM facts WHERE name = ?", [name]).fetchone()[0]
-            )
+            row = connection.execute("SELECT json FROM facts WHERE name = ?", [name]).fetchone()
+        return row and json.loads(row[0])
 
     def set_fact(self, name: str, value: Any) -> None:
         with self.writing() as connection:

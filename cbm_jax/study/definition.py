@@ -151,6 +151,12 @@ class Study:
         return {name: getattr(self, name) for name in names}
 
 
+def influences(interface: str) -> list[str]:
+    """What someone with this interface can say that an answer rested on."""
+    unseen = {"none": tuple(wording.INFLUENCES), "suggestion": ("concepts",)}.get(interface, ())
+    return [name for name in wording.INFLUENCES if name not in unseen]
+
+
 def read_study(path: Path) -> Study:
     try:
         fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))

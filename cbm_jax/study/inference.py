@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, stats
 
-from cbm_jax.reporting.summary import grouped
+from cbm_jax.reporting.grouping import grouped
 from cbm_jax.study.records import Row, mean
 
 _TAIL = 0.025  # On each side of a 95 % interval.

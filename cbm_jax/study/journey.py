@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cbm_jax.study import wording
-from cbm_jax.study.definition import WITH_CONTROLS
+from cbm_jax.study.definition import WITH_CONTROLS, influences
 from cbm_jax.study.rules import points
 from cbm_jax.study.setup import Setup
 from data_pipelines.generators.blackjack_rules import HIT, SURRENDER, total
@@ -231,10 +231,7 @@ class Journey:
         )
 
     def influences(self) -> list[str]:
-        """What the participant can say that an answer rested on."""
-        return {"none": [], "suggestion": ["suggestion", "neither"]}.get(
-            self.interface, ["suggestion", "concepts", "neither"]
-        )
+        return influences(self.interface)
 
     def _answer(self, form: Mapping[str, Any]) -> None:
         answer, used = (

@@ -7,7 +7,7 @@ import sqlite3
 import statistics
 from collections.abc import Sequence
 
-from cbm_jax.reporting.terminal import aligned_rows
+from cbm_jax.reporting.text import aligned_rows
 from cbm_jax.study.database import Database
 from cbm_jax.study.recruits import Recruits, path_beside
 from data_pipelines.errors import InputError

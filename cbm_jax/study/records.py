@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cbm_jax.metrics.checks import ratio
-from cbm_jax.reporting.summary import grouped
-from cbm_jax.study.definition import Study
+from cbm_jax.reporting.grouping import grouped
+from cbm_jax.study.definition import Study, influences
 from cbm_jax.study.rules import open_move
 from cbm_jax.study.setup import Attribute, Setup
+from cbm_jax.study.wording import INFLUENCES
 
 Row = dict[str, Any]
 Kinds = Mapping[str, list[Row]]  # Events, by their kind.
@@ -60,8 +61,9 @@ def tidy(
             kinds = grouped(happened, lambda event: event["kind"])
             if "answer" in kinds:
                 who = {"participant": person["participant"], "group": person["group"], "step": step}
-                sample = _Sample(setup, study.group(person["group"]).model, kinds["shown"][0])
-                decisions.append(who | _decision(sample, kinds))
+                group = study.group(person["group"])
+                sample = _Sample(setup, group.model, kinds["shown"][0])
+                decisions.append(who | _decision(sample, kinds, influences(group.interface)))
                 edits = _interventions(sample, kinds.get("intervention", []), tolerance)
                 records.interventions.extend(who | row for row in edits)
         records.decisions.extend(decisions)
@@ -130,7 +132,7 @@ class _Sample:
         }
 
 
-def _decision(sample: _Sample, kinds: Kinds) -> Row:
+def _decision(sample: _Sample, kinds: Kinds, asked: Sequence[str]) -> Row:
     shown, [answered], edits = sample.shown, kinds["answer"], kinds.get("intervention", [])
     seen = [shown["suggestion"], *(e["suggestion"] for e in edits if not e.get("unseen"))]
     answer, advised, influence = answered["answer"], seen[0] is not None, answered["influence"]
@@ -148,7 +150,7 @@ def _decision(sample: _Sample, kinds: Kinds) -> Row:
         "aligned_initial": aligned(seen[:1]),
         "aligned_final": aligned(seen[1:][-1:]),
         "aligned_intermediate": aligned(seen[1:-1]),
-        **{f"used_{n}": n in influence.split() for n in ("suggestion", "concepts", "neither")},
+        **{f"used_{n}": n in influence.split() if n in asked else None for n in INFLUENCES},
     }
     start, end = (datetime.datetime.fromisoformat(event["time"]) for event in (shown, answered))
     return {

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cbm_jax.reporting.drawing import data_url, save, styled
-from cbm_jax.reporting.page import template
+from cbm_jax.reporting.templating import template
 from cbm_jax.study.analysis import Analysis
 from cbm_jax.study.captions import CAPTIONS
 from cbm_jax.study.database import Database
@@ -47,8 +47,8 @@ def _shown_columns(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def write_analysis(database: Database, out: Path, tolerance: float) -> Path:
-    study, (people, events) = Study(**database.fact("study")), database.log()
+def write_analysis(database: Database, study: Study, out: Path, tolerance: float) -> Path:
+    people, events = database.log()
     records = tidy(study, database.fact("materials"), people, events, tolerance)
     groups, tables = [group["name"] for group in study.groups], Analysis(study, records).tables()
     every = {"events": events, **records._asdict(), **tables}
@@ -68,6 +68,7 @@ def write_analysis(database: Database, out: Path, tolerance: float) -> Path:
         figures=figures,
         tolerance=tolerance,
         paraphrased=[name.upper() for name in study.questionnaires if name not in study.items],
+        reworded=[name.upper() for name in database.fact("reworded") or ()],
     )
     write_text(out / "report.html", page)
     return out / "report.html"

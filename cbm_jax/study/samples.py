@@ -14,6 +14,7 @@ from data_pipelines.dataset import Description, Split
 from data_pipelines.errors import InputError, suggestion
 from data_pipelines.generators import blackjack_rules as rules
 from data_pipelines.images import prepare, read_image
+from data_pipelines.schema import value_name
 
 SCREEN_SIZE = 640
 Round = dict[str, Any]  # Its samples under `rows`, and for a game, the cards.
@@ -76,7 +77,7 @@ def _truth(where: str, given: Mapping[str, Any], description: Description) -> np
         place = _place(f"{where} has the concept", name, schema.attribute_names(names))
         columns = list(attributes[place])
         if len(columns) > 1:
-            values = [names[j].partition("=")[2] for j in columns]
+            values = [value_name(names[j]) for j in columns]
             truth[columns] = np.eye(len(columns))[_place(f"{where} has the {name}", value, values)]
         elif value in (0, 1):
             truth[columns] = value

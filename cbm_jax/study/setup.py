@@ -15,7 +15,7 @@ from cbm_jax.study.definition import Study
 from cbm_jax.study.rules import open_move
 from data_pipelines.errors import InputError, suggestion
 from data_pipelines.generators.blackjack_rules import BUST
-from data_pipelines.schema import ConceptSchema
+from data_pipelines.schema import ConceptSchema, value_name
 
 
 class Attribute(NamedTuple):
@@ -101,4 +101,4 @@ class Setup:
     def value_name(self, column: int) -> str:
         """`colour=dark_red` is "dark red"."""
         name = self.concepts[column]
-        return self._names.get(name, name.split("=", 1)[-1].replace("_", " "))
+        return self._names.get(name, value_name(name).replace("_", " "))

@@ -8,6 +8,7 @@ from cbm_jax.study.definition import WITH_CONTROLS
 from cbm_jax.study.journey import SORTS, Journey
 from cbm_jax.study.rules import open_move
 from cbm_jax.study.setup import Attribute, Setup
+from data_pipelines.schema import PRESENT
 
 
 def task(journey: Journey) -> dict[str, Any]:
@@ -69,8 +70,11 @@ def _control(
         for j in values
         if (text := setup.descriptions.get(setup.concepts[j]))
     ]
+    # Blackjack shows the likeliest of each group of concepts, of which one is always true.
+    absent = not (setup.blackjack or attribute.categorical) and own[first] < PRESENT
     return {
         "index": first,
+        "absent": absent,
         "name": name,
         "finding": f"{name}: {setup.value_name(attribute.top(own))}" if values else name,
         "map": attribute.top(own),

@@ -16,7 +16,7 @@ from cbm_jax.models.model import Model, decoder_of, encode
 from cbm_jax.models.relevance import concept_relevance
 from cbm_jax.reporting.drawing import save, styled
 from cbm_jax.reporting.explanation import explanation
-from cbm_jax.reporting.terminal import printable
+from cbm_jax.reporting.text import printable
 from cbm_jax.settings.commands import ExplainSettings, ImageSettings, ModelSettings, PredictSettings
 from cbm_jax.workflows.jobs import load_model
 from data_pipelines.errors import InputError, listing, suggestion

@@ -9,7 +9,7 @@ from pathlib import Path
 from cbm_jax.reporting.comparison import PAGE, write_comparison
 from cbm_jax.reporting.differences import Comparison
 from cbm_jax.reporting.summary import Summary
-from cbm_jax.reporting.terminal import printable
+from cbm_jax.reporting.text import printable
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.results import read_results
 from cbm_jax.settings.commands import CompareSettings

@@ -14,7 +14,7 @@ import numpy as np
 from cbm_jax.labelling.agreement import Agreement, agreements
 from cbm_jax.labelling.labels import Labeller, ModelLabels, check_enough, decide
 from cbm_jax.labelling.phrases import Lines, Phrases, read_phrases
-from cbm_jax.reporting.terminal import aligned_rows
+from cbm_jax.reporting.text import aligned_rows
 from cbm_jax.settings.fields import check_names
 from cbm_jax.settings.groups import DataSettings, TrainSettings
 from cbm_jax.workflows.datasets import Data, as_list, load_one, options_for

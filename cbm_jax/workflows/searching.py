@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cbm_jax.auditing.measures.accuracy import CHOOSING
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.trained import Entry, TrainedRun
 from cbm_jax.settings.commands import SearchSettings
@@ -90,5 +91,5 @@ def _validation_score(run: TrainedRun, entry: Entry) -> float:
     histories = run.histories(entry).values()
     if any(history.best_epoch < 0 for history in histories):
         return 0.0
-    names = ("val_task_accuracy", "val_concept_exact_match")
+    names = [f"val_{metric}" for metric in CHOOSING]
     return float(np.nanmean([h.curves[name][h.best_epoch] for h in histories for name in names]))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cbm_jax.models.blueprint import Blueprint
 from cbm_jax.models.own import OwnParts
 from cbm_jax.runs.folder import DataRecord, RunFolder
 from cbm_jax.runs.trained import TrainedRun
@@ -42,6 +43,8 @@ def prepare(database: Database, study: Study, folder: Path, encoder: Any, bottle
             raise InputError("A study shows people images, so it cannot use a model of vectors.")
         if (one.concept_names, one.class_names, one.blueprint.architecture.image_size) != expected:
             raise InputError("The models must share their concepts, classes and image size.")
+        if _preparation(one.blueprint) != _preparation(model.blueprint):
+            raise InputError("The models must fit, equalise and scale their images alike.")
     check_names(study, description.concept_names, description.class_names, description.schema)
 
     own = {image["path"]: samples.from_file(image, folder, description) for image in study.images}
@@ -57,6 +60,10 @@ def prepare(database: Database, study: Study, folder: Path, encoder: Any, bottle
         rounds, shown = samples.from_split(study, split, _for_people(record, study.split, split))
     rounds += [{"rows": [path]} for path in own]
     materials.prepare(database, study, description, models, rounds, shown | own)
+
+
+def _preparation(blueprint: Blueprint) -> tuple[object, ...]:
+    return blueprint.fit, blueprint.equalize, blueprint.white_level
 
 
 def _for_people(record: DataRecord, name: str, split: Split) -> Callable[[int], np.ndarray]:

@@ -55,6 +55,10 @@ def _reworded(database: Database, study: Study, file: Path) -> Database:
     materials = database.fact("materials")
     with _naming(file):
         check_names(study, materials["concepts"], materials["classes"], schema_of(materials))
+    before = Study(**database.fact("study"))
+    changed = [n for n in study.questionnaires if study.questions(n) != before.questions(n)]
+    if changed and database.participants():
+        database.set_fact("reworded", sorted({*changed, *(database.fact("reworded") or ())}))
     database.set_fact("study", dataclasses.asdict(study))
     return database
 
@@ -170,7 +174,12 @@ def analyse(study: tuple[str, ...], **flags: Any) -> str:
 
     settings, file = AnalyseSettings(**flags), _one_file(study)
     out = Path(settings.out or file.with_name(f"{file.stem}_analysis"))
-    return f"Report: {write_analysis(_database_of(file), out, settings.reversal_tolerance)}"
+    database = _database_of(file)
+    stored = Study(**database.fact("study"))
+    with contextlib.suppress(InputError):  # The database is enough, whatever became of the file.
+        if not _changes(database, now := read_study(file)):
+            stored = dataclasses.replace(stored, contrasts=now.contrasts)
+    return f"Report: {write_analysis(database, stored, out, settings.reversal_tolerance)}"
 
 
 def delete(study: tuple[str, ...], participant: str) -> str:

@@ -7,10 +7,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import cbm_jax
+from cbm_jax.reporting.summary import Spread
 from cbm_jax.workflows.training import Job
-from experiments import dials, signs
+from experiments import claims, dials, signs
 from experiments.redraw.__main__ import redraw
 from tests import miniatures
 from tests.support import ROOT, read_csv
@@ -61,8 +63,9 @@ def test_a_thesis_file_plans_the_row_that_it_states(file, dry_run):
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/cards/*")), ids=lambda f: f.stem)
 def test_a_card_experiment_plans(file, dry_run):
-    first = "joint" if file.stem == "bottlenecks" else "independent"
-    assert dry_run(file).experiment.variants[0].mode == first
+    [modes] = re.findall(r"--modes=(.*)", file.read_text())
+    planned = {variant.mode for variant in dry_run(file).experiment.variants}
+    assert planned == set(modes.split(","))
 
 
 def test_redrawn_tables_hold_the_mean_of_the_results(lamp_run, tmp_path):
@@ -107,3 +110,20 @@ def test_dials_are_read_from_the_run(tmp_path):
     ois = [row["value"] for row in rows if row["metric"] == "ois"]
     np.testing.assert_allclose([float(varied["ois"]), float(fixed["ois"])], ois, atol=1e-4)
     assert (tmp_path / "cooccurrence.png").exists()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_claim_holds_when_a_paired_t_test_says_so(seed):
+    first, second = np.random.default_rng(seed).normal([[1.2], [0]], 0.7, (2, 5))
+    gap, found = claims.minus(Spread(first), Spread(second)), stats.ttest_rel(first, second)
+    assert claims.Check("", gap, "above", 0).interval == pytest.approx(found.confidence_interval())
+    assert claims.Check("", gap, "above", 0).holds == (found.pvalue < 0.05 and found.statistic > 0)
+    assert not claims.Check("", gap, "below", 0).holds
+    assert not claims.Check("", Spread(first[:1]), "above", -9).holds
+
+
+def test_the_manual_gives_each_claim_its_recorded_outcome():
+    page = (ROOT / "docs/reproduction.md").read_text()
+    shown = re.findall(r"(?m)^\| ([^|]*) \| (Held|Not held) \|", page)
+    recorded = read_csv(ROOT / "experiments/results/claims.csv")
+    assert set(shown) == {(row["claim"], row["outcome"]) for row in recorded}

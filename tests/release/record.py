@@ -11,6 +11,7 @@ import json
 import pkgutil
 import re
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
@@ -19,11 +20,14 @@ from cbm_jax import attribution, metrics
 from cbm_jax.cli.main import main
 from tests.support import lamps
 
-MODULES = ("cbm_jax", "cbm_jax.attribution", "cbm_jax.metrics", "cbm_jax.ops")
+MODULES = (
+    "cbm_jax",
+    *(f"cbm_jax.{name}" for name in ["attribution", "core", "metrics", "ops", "repair"]),
+)
 # `Model`, `Dataset` and `Layer` are handed to users, who never call their constructors.
 METHODS = {
     "cbm_jax.Model": "predict predict_from_concepts preprocess export concept_logits "
-    "predictor_logits task_logits",
+    "predictor_logits task_logits contributions",
     "cbm_jax.Dataset": "from_arrays",
     "cbm_jax.attribution.Layer": "forward backward",
 }
@@ -38,7 +42,10 @@ def parameters(function):
     """Each parameter as `name` or `name=default`, with `*` before those that need a keyword."""
     signature = inspect.signature(function)
     plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
-    return [f"*{p}" if p.kind is p.KEYWORD_ONLY else str(p) for p in plain]
+    if isinstance(function, type) and issubclass(function, nn.Module):
+        plain = plain[:-2]  # Flax adds `parent` and `name`.
+    shown = [f"*{p}" if p.kind is p.KEYWORD_ONLY else str(p) for p in plain]
+    return [re.sub(r"=.*(\n| at 0x).*", "=...", text, flags=re.DOTALL) for text in shown]
 
 
 def help_text(*words):

@@ -14,7 +14,18 @@ import cbm_jax
 from tests.release.record import flags, parameters, results
 from tests.support import ROOT, start
 
-RELEASE = json.loads(Path(__file__).with_name("version_1.json").read_text())
+RELEASES = {p.stem: json.loads(p.read_text()) for p in sorted(Path(__file__).parent.glob("*.json"))}
+each_release = pytest.mark.parametrize("release", RELEASES.values(), ids=list(RELEASES))
+
+
+def each(part):
+    """Gives a test the name and the record of each of these in each release."""
+    cases = [
+        pytest.param(name, then, id=f"{version}-{name}")
+        for version, release in RELEASES.items()
+        for name, then in release[part].items()
+    ]
+    return pytest.mark.parametrize(("name", "then"), cases)
 
 
 @pytest.fixture
@@ -23,15 +34,16 @@ def stored(tmp_path):
     return tmp_path
 
 
-def test_names_are_still_exported():
-    for module, _, name in (name.rpartition(".") for name in RELEASE["names"]):
+@each_release
+def test_names_are_still_exported(release):
+    for module, _, name in (name.rpartition(".") for name in release["names"]):
         assert name in pkgutil.resolve_name(module).__all__
         assert getattr(pkgutil.resolve_name(module), name)
 
 
-@pytest.mark.parametrize("name", RELEASE["signatures"])
-def test_calls_keep_their_meaning(name):
-    then, now = RELEASE["signatures"][name], parameters(pkgutil.resolve_name(name))
+@each("signatures")
+def test_calls_keep_their_meaning(name, then):
+    now = parameters(pkgutil.resolve_name(name))
     bare = [parameter.lstrip("*") for parameter in now]
     for place, parameter in enumerate(then):
         if parameter.startswith("**"):
@@ -46,29 +58,32 @@ def test_calls_keep_their_meaning(name):
 
 def test_results_keep_their_attributes(stored):
     found = results(cbm_jax.import_model(stored / "model.safetensors"))
-    for kind, names in RELEASE["attributes"].items():
+    for kind, names in (pair for r in RELEASES.values() for pair in r["attributes"].items()):
         assert [name for name in names if not hasattr(found[kind], name)] == [], kind
     value, n_undefined = found["mean"]
     assert (value, n_undefined) == (1, 0)
 
 
-@pytest.mark.parametrize("name", RELEASE["commands"])
-def test_commands_keep_their_flags(name):
+@each("commands")
+def test_commands_keep_their_flags(name, then):
     now = flags(name)
-    for flag, then in RELEASE["commands"][name].items():
+    for flag, was in then.items():
         assert flag in now
         if now[flag]["choices"]:
-            assert then["choices"], flag
-            assert set(then["choices"]) <= set(now[flag]["choices"]), flag
+            assert was["choices"], flag
+            assert set(was["choices"]) <= set(now[flag]["choices"]), flag
         # A default list may grow. An unset preset is chosen to suit the data.
-        if then["default"] and flag != "preset":
-            assert set(then["default"].split(",")) <= set(now[flag]["default"].split(",")), flag
+        if was["default"] and flag != "preset":
+            assert set(was["default"].split(",")) <= set(now[flag]["default"].split(",")), flag
     required = {flag for flag in now if now[flag]["required"]}
-    assert required <= {f for f, then in RELEASE["commands"][name].items() if then["required"]}
+    assert required <= {flag for flag, was in then.items() if was["required"]}
 
 
-def test_a_command_that_spells_out_every_default_is_accepted(command, lamp_table, tmp_path):
-    given = {flag: then["default"] for flag, then in RELEASE["commands"]["run"].items()}
+@each_release
+def test_a_command_that_spells_out_every_default_is_accepted(
+    release, command, lamp_table, tmp_path
+):
+    given = {flag: then["default"] for flag, then in release["commands"]["run"].items()}
     given |= {"data": lamp_table, "out": tmp_path / "run", "image_size": 16}
     words = [f"--{flag}={value}" for flag, value in given.items() if value]
     assert "compact" in command("run", *words, "--dry_run", "--noremat")
@@ -102,7 +117,7 @@ def test_the_study_keeps_its_routes(stored):
         try:
             address = next(word for line in server.stderr for word in line.split() if "://" in word)
             person = Participant(urllib.parse.urlsplit(address).port)
-            for method, path in map(str.split, RELEASE["routes"]):
+            for method, path in map(str.split, {p for r in RELEASES.values() for p in r["routes"]}):
                 reply = person.send("OPTIONS", re.sub(r"<.*?>", "0", path))
                 assert method in reply.getheader("Allow", ""), path
 

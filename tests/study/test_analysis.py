@@ -223,6 +223,13 @@ def test_the_report_copes_with_few(tmp_path, monkeypatch, people):
     monkeypatch.setattr(
         database, "log", lambda: ([p for p, _ in people], [e for _, own in people for e in own])
     )
-    assert f"Participants: {len(people)}," in write_analysis(database, tmp_path, 0.1).read_text()
+    page = write_analysis(database, study_of(), tmp_path, 0.1).read_text()
+    assert f"Participants: {len(people)}," in page
     assert len(read_csv(tmp_path / "participants.csv")) == len(people)
     assert read_csv(tmp_path / "group_tests.csv")[0]["p"] == ""
+
+
+def test_a_question_that_was_not_asked_has_no_answer():
+    study = study_of(groups=(("A", "m", "suggestion"),))
+    [decision] = analysed(person("1", "A", (0, "x")), study=study)[0].decisions
+    assert (decision["used_concepts"], decision["used_neither"]) == (None, True)

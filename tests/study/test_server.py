@@ -159,6 +159,31 @@ def test_only_wording_may_change_once_someone_has_taken_part(labelling):
     assert open_study(labelling).fact("study")["class_names"] == {"two": "Two <b>lamps</b>"}
 
 
+def test_the_analysis_follows_the_file_and_tells_of_reworded_items(labelling, serve, command):
+    person = Simulated(serve(labelling)[1]).join()
+    person.post(answer="two", neither=1)
+    labelling.write_text(labelling.read_text() + f"items.scs = {['Official.'] * 10}\n")
+    open_study(labelling)
+    contrast = 'contrasts = [{ groups = ["maps"], against = ["suggestion", "concepts"] }]'
+    labelling.write_text(labelling.read_text() + contrast)
+    command("study", "analyse", labelling)
+    out = labelling.with_name("study_analysis")
+    assert "SCS items were changed after people had begun" in (out / "report.html").read_text()
+    assert "suggestion + concepts" in (out / "contrasts.csv").read_text()
+
+
+def test_three_concepts_never_claims_to_see_an_absent_one(labelling, serve):
+    address, database = serve(labelling)[1], open_study(labelling)
+    [person] = (p for p in (Simulated(address).join() for _ in range(4)) if "It sees" in p.page)
+    [row] = (
+        event["sample"]
+        for event in database.log()[1]
+        if event["participant"] == person.code and event["kind"] == "shown"
+    )
+    top = sorted(database.fact("materials")["advisers"]["m"]["concepts"][str(row)])[-3:]
+    assert person.page.count("<b>no ") == sum(value < 0.5 for value in top) > 0
+
+
 def test_blackjack_points():
     five, ten, ace = 12, 32, 48
     games = [

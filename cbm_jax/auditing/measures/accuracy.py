@@ -13,6 +13,8 @@ from cbm_jax.metrics import concept_accuracy, concept_exact_match
 from cbm_jax.metrics.accuracy import concept_statistics, task_statistics
 from cbm_jax.metrics.checks import Mean, defined_mean, defined_means
 
+CHOOSING = ("task_accuracy", "concept_exact_match")  # On validation, these pick among settings.
+
 
 def _concepts(subject: Subject) -> Scores:
     scores, schema, groups = Scores(), subject.schema, subject.schema.groups
@@ -70,6 +72,8 @@ def _task(subject: Subject) -> Scores:
     chance = task_statistics(commonest, labels, np.ones((1, len(labels))))
     scores.arrays |= {f"chance.{metric}": value[0] for metric, value in chance.items()}
     scores.arrays |= {"predicted_task": subject.task.astype(np.float32), "labels": labels}
+    if bootstrap.count() < len(labels):
+        scores.arrays["groups"] = bootstrap.units
     return scores
 
 
@@ -81,7 +85,7 @@ def undefined_scores() -> Scores:
     """For a member that diverged before it had any weights to keep."""
     scores = Scores()
     for split in ("val", "test"):
-        for metric in ("concept_exact_match", "task_accuracy"):
+        for metric in reversed(CHOOSING):
             scores.add(metric, Mean(np.nan, 1), split=split)
     return scores
 
