@@ -23,7 +23,7 @@ def test_a_generated_page_is_current(path):
 def test_every_command_that_is_shown_parses(monkeypatch):
     monkeypatch.chdir(ROOT)
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
-    lines = re.findall(r"(?m)^ *cbm-jax (.*)", text)
+    lines = re.findall(r"(?m)^ *cbm-jax (.*?)(?: &)?$", text)
     assert len(lines) > 40
     for words in (shlex.split(line, comments=True) for line in lines):
         count = 2 if words[0] == "study" else 1

@@ -3,13 +3,16 @@
 import csv
 import io
 import json
+import re
+import shlex
+import shutil
 import urllib.parse
 import urllib.request
 
 import pytest
 
-from tests.support import SGD, finish, flags, read_csv, start
-from tests.sweep.hosts import PHASES, cbm_jax, emulated_bucket, hosts
+from tests.support import ROOT, SGD, finish, flags, read_csv, start
+from tests.sweep.hosts import PHASES, cbm_jax, emulated_bucket, free_port, hosts
 
 SETTINGS = SGD | {"modes": "joint", "seeds": "0,2", "image_size": 16, "measures": "accuracy"}
 
@@ -38,6 +41,22 @@ def all_stop(processes, status, words):
         _, log = finish(process, status)
         assert words in log
         assert "Traceback" not in log
+
+
+def test_the_rehearsal_in_the_guide_runs(lamp_table, tmp_path):
+    folder = shutil.copytree(lamp_table.parent, tmp_path / "mine")
+    [code] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/scale.md").read_text(), re.DOTALL)
+    code = code.replace(":8476", f":{free_port()}").replace("\\\n", "").replace(" &", "")
+    small = flags(modes="joint", epochs=1, image_size=16, measures="accuracy")
+    both = [
+        start(*cbm_jax(shlex.split(line)[1:] + small), cwd=folder) for line in code.splitlines()
+    ]
+    try:
+        outputs = [finish(process)[0] for process in both]
+    finally:
+        both[-1].kill()
+    assert [output.endswith("runs/hosts/report.html\n") for output in outputs] == [False, True]
+    assert {row["seed"] for row in read_csv(folder / "runs/hosts/results.csv")} == {"0", "1"}
 
 
 @pytest.mark.parametrize("phase", PHASES)
