@@ -110,7 +110,7 @@ def _evidence(panel: Panel) -> str:
 
 _VERDICTS = {
     "local": "reads each concept from its own pixels",
-    "partly": "shows no fault, though some concepts lack the regions to be cleared",
+    "partly": "has no doubtful concept, though not all could be cleared",
     "elsewhere": "does not reliably read concepts from their own pixels",
     "unlearned": "has not learned the concepts well enough to judge",
     "control": "has only the control, which was not taught concepts",
@@ -156,8 +156,8 @@ def find(summary: Summary) -> Finding:
         panel = panels[kinds.index("partly")]
         sound = [v.kind == OWN_PIXELS for v in verdicts(panel.data, panel.lead)]
         headline = (
-            f"On {panel.title}, {_sound(sum(sound), len(sound))}. The rest show no fault, but are "
-            "marked on too few scored images to be cleared."
+            f"On {panel.title}, {_sound(sum(sound), len(sound))}. The rest could not be "
+            "cleared, and their rows say why."
         )
     elif names["unshared"]:
         headline = (

@@ -135,6 +135,9 @@ def _by_regions(concept: Attribute) -> Iterator[Reason]:
             yield Reason(
                 UNKNOWN, f"Only {count:.0f} scored images mark it, and {LEAST_IMAGES} must."
             )
+        if lost.value > MOST_LOST:
+            text = f"Painting another's region black loses it {lost:.0%} of the time."
+            yield Reason(UNKNOWN, f"{text} Mark its own, to see whether it lies there.")
         return
     failed = [check for check in checks if check[1]]
     text = " ".join(words.format(signal) for signal, _, words in failed or checks)

@@ -16,6 +16,7 @@ from data_pipelines import sources
 from data_pipelines.adapting import resized
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import InputError
+from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.options import Options
 from data_pipelines.progress import log
 from data_pipelines.storage.store import open_dataset
@@ -105,13 +106,14 @@ def load_one(spec: str, options: Options) -> Loaded:
 
 def load_beside(spec: str, own: DataRecord) -> Loaded:
     """Loads another dataset at the size, and with the options, of a model's own; dials at zero."""
+    white = own.description.white_level
     options = dataclasses.replace(
         own.options,
         cooccurrence=0.0,
         missing_cards=0.0,
         vectors=None,
         regions=None,
-        white_level=own.description.white_level,
+        white_level=0 if white == FULL_SCALE else white,  # A model of 8-bit images has no scale.
     )
     dataset = sources.load(sources.absolute(spec), options)
     found, wanted = dataset.description.features, own.description.features

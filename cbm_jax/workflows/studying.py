@@ -26,6 +26,7 @@ from cbm_jax.study.recruits import Recruits, path_beside
 from cbm_jax.study.setup import check_names, schema_of
 from data_pipelines.errors import InputError, import_extra, listing
 from data_pipelines.files import atomic, write_text
+from data_pipelines.progress import log
 
 
 def _one_file(study: tuple[str, ...]) -> Path:
@@ -176,9 +177,13 @@ def analyse(study: tuple[str, ...], **flags: Any) -> str:
     out = Path(settings.out or file.with_name(f"{file.stem}_analysis"))
     database = _database_of(file)
     stored = Study(**database.fact("study"))
-    with contextlib.suppress(InputError):  # The database is enough, whatever became of the file.
+    try:
         if not _changes(database, now := read_study(file)):
             stored = dataclasses.replace(stored, contrasts=now.contrasts)
+        elif now.contrasts != stored.contrasts:
+            log.warning("%s has changed in more than its contrasts, so they are not used.", file)
+    except InputError as error:  # The database is enough, whatever became of the file.
+        log.warning("The contrasts are those that the study was served with. %s", error)
     return f"Report: {write_analysis(database, stored, out, settings.reversal_tolerance)}"
 
 

@@ -35,10 +35,10 @@ def read_mask(path: Path) -> Image.Image:
 def marked_in(array: np.ndarray) -> np.ndarray:
     """The pixels that a mask from Python marks. It holds booleans, probabilities or ids."""
     values = np.nan_to_num(array)
-    if ((values == 0) | (values == values.max())).all():
-        return values != 0
     if values.min() >= 0 and values.max() <= 1:
         return values >= 0.5
+    if values.max() not in _IGNORE or np.isin(values, (0, values.max())).all():
+        return values > 0
     try:
         return _from_levels(values.clip(min=0), lossy=False)
     except _AmbiguousError as error:

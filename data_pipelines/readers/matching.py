@@ -23,33 +23,33 @@ class PathMatcher:
     """Finds the one file whose path ends most like a given name."""
 
     def __init__(self, files: Sequence[str]) -> None:
-        self._by_name: dict[str, list[tuple[tuple[str, ...], str]]] = {}
+        self._files = dict.fromkeys(files)
+        self._by_ending: dict[tuple[str, ...], list[str]] = {}
         self._folders: set[tuple[str, ...]] = set()
-        for file in dict.fromkeys(files):
+        for file in self._files:
             parts = _parts(file)
-            self._by_name.setdefault(parts[0], []).append((parts, file))
+            for length in range(1, len(parts) + 1):
+                self._by_ending.setdefault(parts[:length], []).append(file)
             self._folders.add(parts[1:2])
 
     def __call__(self, written: str) -> str | None:
+        if written in self._files:
+            return written
         address = urllib.parse.unquote(written).replace("?d=", "/").partition("?")[0]
         for name, *folders in map(_parts, (written, address)):
             stripped = name
-            while stripped not in self._by_name and _UPLOAD_PREFIX.match(stripped):
+            while (stripped,) not in self._by_ending and _UPLOAD_PREFIX.match(stripped):
                 stripped = _UPLOAD_PREFIX.sub("", stripped, count=1)
-            if stripped in self._by_name:
+            if (stripped,) in self._by_ending:
                 return self._best(written, (stripped, *(folders if stripped == name else ())))
         return None
 
     def _best(self, written: str, parts: tuple[str, ...]) -> str | None:
-        def likeness(own: tuple[str, ...], file: str) -> tuple[int, bool]:
-            same = [a == b for a, b in zip(own, parts, strict=False)]
-            return [*same, False].index(False), Path(file).name == re.split(r"[/\\]", written)[-1]
-
-        scores = {file: likeness(own, file) for own, file in self._by_name[parts[0]]}
-        most = max(scores.values())
-        if most[0] == 1 and parts[1:2] and parts[1:2] in self._folders:
+        length = max(n for n in range(1, len(parts) + 1) if parts[:n] in self._by_ending)
+        if length == 1 and parts[1:2] and parts[1:2] in self._folders:
             return None  # It lies in one of the dataset's other folders, so it is another image.
-        best = [file for file, score in scores.items() if score == most]
+        alike, name = self._by_ending[parts[:length]], re.split(r"[/\\]", written)[-1]
+        best = [file for file in alike if Path(file).name == name] or alike
         if len(best) > 1:
             raise InputError(
                 f"that could be {listing(best, most=3, separator=' or ')}. Put its folder in its "

@@ -39,7 +39,7 @@ def read_vectors(path: Path, count: int, names: Sequence[str], splits: Sequence[
         sizes = Counter(splits).items()
         return joined({s: _counted(f"{path}, {s}", by_split[s], size) for s, size in sizes})
     chosen = _chosen(path, arrays)
-    if (rows := _rows_by_name(path, arrays, len(chosen), names)) is not None:
+    if (rows := _rows_by_name(path, arrays, chosen, names)) is not None:
         return as_vectors(chosen, str(path))[rows]
     if len(set(splits)) > 1:
         raise InputError(
@@ -87,33 +87,47 @@ def _counted(where: str, array: np.ndarray, count: int) -> np.ndarray:
 
 
 def _rows_by_name(
-    path: Path, arrays: Mapping[str, np.ndarray], count: int, names: Sequence[str]
+    path: Path, arrays: Mapping[str, np.ndarray], vectors: np.ndarray, names: Sequence[str]
 ) -> list[int] | None:
     """If the file names its vectors as the table names its images, the order does not matter."""
-    for array in arrays.values():
-        if array.dtype.kind in "US" and array.shape == (count,):
-            own = [clean(v if isinstance(v, str) else v.decode()) for v in array.tolist()]
-            if own == list(names):
-                return list(range(count))
-            find = PathMatcher(own)
-            found = [_match(path, find, name) for name in names]
-            if any(found):
-                if lacking := [name for name, hit in zip(names, found, strict=True) if not hit]:
-                    raise InputError(f"{path} has no vector for {listing(lacking)}.")
-                if twice := [name for name, times in Counter(own).items() if times > 1]:
-                    raise InputError(f"{path} has several vectors for {listing(twice)}.")
-                if len(set(found)) < len(set(names)):
-                    raise InputError(
-                        f"{path} has one name for several images. Save the names with their "
-                        "folders, as the table has them."
-                    )
-                row_of: dict[str | None, int] = {name: row for row, name in enumerate(own)}
-                return [row_of[hit] for hit in found]
+    lists = [
+        [clean(v if isinstance(v, str) else v.decode()) for v in array.tolist()]
+        for array in arrays.values()
+        if array.dtype.kind in "US" and array.shape == vectors.shape[:1]
+    ]
+    if list(names) in lists:
+        return list(range(len(names)))
+    stems = [os.path.splitext(name)[0] for name in names]  # noqa: PTH122 (never raises)
+    # Names without a suffix come last and must differ, since ids and classes look like them.
+    tries = [(own, names) for own in lists]
+    tries += [(own, stems) for own in lists if len(set(own)) == len(own)]
+    for own, wanted in tries:
+        find = PathMatcher(own)
+        found = {name: _match(path, find, as_) for name, as_ in zip(names, wanted, strict=True)}
+        if any(found.values()):
+            if lacking := [name for name, hit in found.items() if not hit]:
+                raise InputError(f"{path} has no vector for {listing(lacking)}.")
+            row_of = _row_of_each(path, own, vectors)
+            if len(set(found.values())) < len(found):
+                raise InputError(
+                    f"{path} has one name for several images. Save the names with their "
+                    "folders, as the table has them."
+                )
+            return [row_of[found[name]] for name in names]
     return None
+
+
+def _row_of_each(path: Path, names: Sequence[str], vectors: np.ndarray) -> dict[str | None, int]:
+    row_of: dict[str | None, int] = {}
+    for row, name in enumerate(names):
+        first = row_of.setdefault(name, row)
+        if first != row and not np.allclose(vectors[first], vectors[row], atol=1e-5):
+            raise InputError(f"{path} has several vectors for {name}.")
+    return row_of
 
 
 def _match(path: Path, find: PathMatcher, name: str) -> str | None:
     try:
-        return find(name) or find(os.path.splitext(name)[0])  # noqa: PTH122 (never raises)
+        return find(name)
     except InputError as error:
         raise InputError(f"{path}, the vector of {name}: {error}.") from error

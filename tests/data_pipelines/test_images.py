@@ -15,7 +15,7 @@ from cbm_jax.workflows.datasets import load_beside, load_one
 from data_pipelines import sources
 from data_pipelines.dataset import SPLITS
 from data_pipelines.images.decoding import read_image
-from data_pipelines.images.masks import read_mask
+from data_pipelines.images.masks import marked_in, read_mask
 from data_pipelines.options import Options
 from tests.miniatures import write
 from tests.support import ROOT
@@ -228,11 +228,21 @@ def test_a_mask_is_never_turned_inside_out(tmp_path):
             read_mask(tmp_path / "mask.png")
 
 
-def test_another_set_of_scans_is_scored_at_the_models_scale(tmp_path):
-    for name, peak in (("own", 4095), ("darker", 2000)):
-        Image.fromarray(np.full((8, 8), peak, np.uint16)).save(tmp_path / f"{name}.png")
+@pytest.mark.parametrize(
+    ("values", "marked"),
+    [([0, 1, 40], [0, 1, 1]), ([0, 3, 255], [0, 1, 0]), ([0, 0.2, 0.2], [0, 0, 0]),
+     ([0.1, 0.5, 0.9], [0, 1, 1]), ([255, 0, 255], [1, 0, 1])],
+)  # fmt: skip
+def test_a_mask_from_python_holds_ids_or_probabilities(values, marked):
+    np.testing.assert_array_equal(marked_in(np.array([values] * 3)), [marked] * 3)
+
+
+@pytest.mark.parametrize(("first", "white"), [(np.uint16(4095), 4095), (np.uint8(200), 2047)])
+def test_another_set_of_scans_is_read_at_the_models_scale_if_it_has_one(tmp_path, first, white):
+    for name, peak in (("own", first), ("darker", np.uint16(2000))):
+        Image.fromarray(np.full((8, 8), peak)).save(tmp_path / f"{name}.png")
         rows = (f"{name}.png,{split},{label},1" for split in SPLITS for label in "ab")
         write(tmp_path / f"{name}.csv", ["image,split,label,c", *rows])
     own = load_one(str(tmp_path / "own.csv"), Options(8))
     darker = load_beside(str(tmp_path / "darker.csv"), own.record).dataset
-    assert darker.splits["test"].images.mean() == pytest.approx(255 * 2000 / 4095, abs=1)
+    assert darker.splits["test"].images.mean() == pytest.approx(255 * 2000 / white, abs=1)

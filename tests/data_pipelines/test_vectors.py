@@ -103,3 +103,18 @@ def test_vectors_of_one_file_name_are_told_apart_by_their_folders(tmp_path, save
     np.savez(file, features=VECTORS, paths=[f"{number}.jpg" for _, number in places])
     with pytest.raises(InputError, match=r"has several vectors for 0\.jpg"):
         load_dataset(path, vectors=file)
+
+
+def test_ids_and_classes_are_not_taken_for_the_images_names(tmp_path):
+    path, file = table(tmp_path / "t.csv", images=True), tmp_path / "e.npz"
+    stems = [name.rpartition(".")[0] for name in NAMES]
+    np.savez(file, features=VECTORS[::-1], ids=stems, paths=NAMES[::-1])
+    assert_holds_the_vectors(load_dataset(path, vectors=file))
+    np.savez(file, features=VECTORS, classes=stems[:2] * 4)
+    assert_holds_the_vectors(load_dataset(path, vectors=file))
+
+
+def test_a_vector_that_is_saved_twice_is_one_vector(tmp_path):
+    path, file = table(tmp_path / "t.csv", images=True), tmp_path / "e.npz"
+    np.savez(file, features=VECTORS[[3, *range(8)]], paths=[NAMES[3], *NAMES])
+    assert_holds_the_vectors(load_dataset(path, vectors=file))

@@ -78,3 +78,10 @@ def test_a_difference_is_no_surer_than_its_less_sure_side():
     seeds = summary(*(card({"seed": s}, ois=([0.2 + s / 1000] * 2, [1, 1])) for s in range(5)))
     [pair] = Comparison({"five": seeds, "one": summary(card(ois=([0.3] * 2, [1, 1])))}).pairs
     assert not pair.difference("ois").is_clear
+
+
+def test_a_concept_that_is_lost_but_has_no_region_is_not_called_sound():
+    own, other = ([1, np.nan], [20, 0]), ([0, 1], [20, 20])
+    run = summary(card(arrays={"marked.count": [20, 0]}, removal_own=own, removal_other=other))
+    assert "loses it 100%" in verdicts(DATA, run.groups[0])[1].reasons[0].text
+    assert find(run).headline.endswith("The rest could not be cleared, and their rows say why.")
