@@ -77,10 +77,11 @@ def marked_scores(subject: Subject) -> Scores:
     origins = subject.test.extras.get("split", of_test)[subject.marked_rows]
     contrast = subject.contrast
     others = contrast.same_place & ~subject.schema.siblings(len(contrast.count))
+    alone = np.where(contrast.count > 0, ~contrast.tells_apart, np.nan)
     arrays = {
         "images": np.bincount(origins, minlength=len(SPLITS)),
         "count": contrast.count,
-        "alone": ~contrast.tells_apart & (contrast.count > 0),  # No other region leaves any room.
-        "same": ~contrast.tells_apart & others.any(1),
+        "alone": alone,  # No other region leaves any room. It is NaN for what is never marked.
+        "same": alone * others.any(1),
     }
     return Scores(arrays={f"marked.{name}": values for name, values in arrays.items()})

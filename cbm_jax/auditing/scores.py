@@ -60,6 +60,12 @@ class Scores:
         self.add_concept_draws(metric, draws, variant)
         wider_side = np.maximum(found.high - found.value, found.value - found.low)
         self.arrays[dotted("margin", metric, variant)] = wider_side
+        self.widen(metric, total, variant)
+
+    def widen(self, metric: str, samples: Any, variant: str = "") -> None:
+        """Gives each concept at least the margin that so few independent samples must have."""
+        name = dotted("margin", metric, variant)
+        self.arrays[name] = np.maximum(self.arrays[name], 3 / np.maximum(samples, 3))
 
     def update(self, other: Scores) -> None:
         self.rows += other.rows

@@ -35,6 +35,7 @@ class Brief:
     shared_places: tuple[tuple[int, ...], ...] = ()  # The setting, as columns.
     saw_regions: bool = False  # Whether training was shown the training split's regions.
     predictor: str = ""  # Its name, if it learned from this dataset's training split.
+    partners: tuple[int, ...] = ()  # The concepts' usual ones, if it learned from another dataset.
 
 
 class Predicted(NamedTuple):

@@ -143,8 +143,19 @@ def partner_recall(
       exclusive: The columns of each categorical attribute. Its prediction is the largest of them.
       weights: From `resample_weights`. By default the samples are resampled one by one.
     """
-    scores, truth = concept_pair(predicted, true)
     partner = usual_partners(train_concepts, exclusive=exclusive)
+    return recall_beside(predicted, true, partner, exclusive, weights)
+
+
+def recall_beside(
+    predicted: ArrayLike,
+    true: ArrayLike,
+    partner: np.ndarray,
+    exclusive: Exclusive,
+    weights: ArrayLike | None,
+) -> PartnerRecall:
+    """`partner_recall`, for partners that are known already."""
+    scores, truth = concept_pair(predicted, true)
     if len(partner) != truth.shape[1]:
         raise InputError(f"train_concepts has {len(partner)} concepts, and true {truth.shape[1]}.")
     found, draws = as_schema(exclusive, truth).present(scores), as_weights(weights, len(truth))

@@ -31,17 +31,21 @@ class Reweight(Repair):
             raise InputError(f"most_repeats must be above 1, got {self.most_repeats}.")
 
     def chances(self, concepts: np.ndarray) -> np.ndarray:
-        """How likely each image is to be drawn."""
-        patterns = np.packbits(concepts == 1, axis=1)
+        """How likely each image is to be drawn. One with an unknown concept keeps its chance."""
+        weights, whole = np.ones(len(concepts)), _whole(concepts)
+        if whole.any():
+            weights[whole] = self._repeats(np.packbits(concepts[whole] == 1, axis=1))
+        return weights / weights.sum()
+
+    def _repeats(self, patterns: np.ndarray) -> np.ndarray:
         _, kinds, sizes = np.unique(patterns, axis=0, return_inverse=True, return_counts=True)
 
         def repeats(each: float) -> np.ndarray:
             return np.minimum(each / sizes, self.most_repeats)
 
-        count = len(concepts)
+        count = len(patterns)
         each = optimize.brentq(lambda each: repeats(each) @ sizes - count, 0, 2 * count)
-        weights = repeats(each)[kinds.ravel()]
-        return weights / weights.sum()
+        return repeats(each)[kinds.ravel()]
 
     def sampler(self, marked: Marked) -> Sampler:
         ends = np.cumsum(self.chances(marked.concepts))[:-1]
@@ -58,9 +62,17 @@ class Reweight(Repair):
             found.append(f"It cannot part concepts that always occur together: {listing(both)}.")
         if one:
             found.append(f"It cannot draw what no training image shows: {listing(one)}.")
+        if unknown := int((~_whole(concepts)).sum()):
+            found.append(f"It draws as usual the {unknown:,} images that have an unknown concept.")
         if np.abs(self.chances(concepts) - 1 / len(concepts)).sum() / 2 < _LEAST_EFFECT:
             found.append("It will change little, since all combinations are about equally common.")
         return found
+
+
+def _whole(concepts: np.ndarray) -> np.ndarray:
+    """The images whose combination is known, of the concepts that are known anywhere."""
+    unknown = np.isnan(concepts)
+    return ~unknown[:, ~unknown.all(0)].any(1)
 
 
 REWEIGHT = Reweight()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbm_jax.auditing.measures.removal import APART
+from cbm_jax.metrics.checks import defined_mean
 from cbm_jax.reporting.summary import Group, Panel, Summary
 from cbm_jax.reporting.verdicts import (
     LEAST_AUC,
@@ -28,8 +29,9 @@ def rule(summary: Summary) -> str:
     return (
         f"With regions, a concept counts as read from its own pixels if painting its region black "
         f"removes it at least {LEAST_REMOVED:.0%} of the time, painting another's black loses it "
-        f"at most {MOST_LOST:.0%} of the time, and its evidence on its region is at least halfway "
-        f"from chance to 100%. Without regions, it shares evidence if its maps overlap another's "
+        f"in at most {MOST_LOST:.0%} of the images, and its evidence on its region is at least "
+        "halfway from chance to 100%. "
+        "Without regions, it shares evidence if its maps overlap another's "
         f"by more than {overlap:.0%}, or if hiding another's evidence loses it more than "
         f"{borrowed:.0%} of the time. Below an AUC of {LEAST_AUC} it is not learned. “Equally "
         f"accurate” is within {100 * EQUAL_WITHIN:.0f} points."
@@ -85,7 +87,7 @@ def _evidence(panel: Panel) -> str:
             "task_accuracy_intervened",
         )
     )
-    if (same := lead.mean_array("marked.same")) is not None and same.mean() > 0.5:
+    if (same := lead.mean_array("marked.same")) is not None and defined_mean(same).value > 0.5:
         own = other = np.nan
     f1, lookup = (lead.spread(name).mean for name in ("concept_f1", "class_lookup_f1"))
     sentences = [

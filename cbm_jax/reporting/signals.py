@@ -35,14 +35,22 @@ class Attribute:
     group: Group
     columns: tuple[int, ...]
 
-    def signal(self, metric: str, variant: str | None = None, least: int = 0) -> Signal:
-        """Values count by their images. With fewer than `least` images in all, it is undefined."""
+    def signal(
+        self, metric: str, variant: str | None = None, least: int = 0, but_lowest: bool = False
+    ) -> Signal:
+        """Values count by their images. With fewer than `least` images in all, it is undefined.
+
+        With `but_lowest`, each seed leaves out the value of the attribute that it scores lowest.
+        """
         name = dotted(metric, self.group.main_variant(metric) if variant is None else variant)
         if not self.group.arrays(f"by_concept.{name}"):
             return Signal()
         values, margins, sizes = (
             self._stack(f"{k}.{name}") for k in ("by_concept", "margin", "size")
         )
+        if but_lowest:
+            lowest = np.arange(len(values)), np.nan_to_num(values, nan=np.inf).argmin(1)
+            values[lowest], sizes[lowest] = np.nan, 0
         size = float(defined_means(sizes.sum(1), 0))
         defined = ~np.isnan(values).all(1)  # Not so for a seed that diverged, or never finds it.
         if size < least or not defined.any():

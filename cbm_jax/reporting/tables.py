@@ -109,7 +109,7 @@ def _marks(panel: Panel) -> list[str]:
             everything = images[:-1].sum() == 0 and images[-1] >= _MANY_IMAGES
             said += [f"Regions were scored on {' and '.join(counts)} images."] * (not everything)
     same = panel.lead.mean_array("marked.same")
-    if same is not None and same.any():
+    if same is not None and (same > 0).any():
         names = listing(np.array(panel.data.concept_names)[same > 0], most=4)
         said.append(
             f"The regions of {names} are all but the same, so they cannot tell these concepts "

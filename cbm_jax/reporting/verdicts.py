@@ -87,8 +87,13 @@ def _verdict(name: str, concept: Attribute) -> Verdict:
     auc, marked = concept.signal("concept_auc"), False
     if not concept.group.learned_concepts:
         reasons = [Reason(UNKNOWN, "This is the control, which was taught no concepts.")]
+    elif not concept.group.arrays("by_concept.concept_auc"):
+        reasons = [Reason(UNKNOWN, "Training diverged, so there is nothing to measure.")]
     elif np.isnan(auc.value):
         reasons = [Reason(UNKNOWN, "The test images do not show it both present and absent.")]
+    elif auc.value < LEAST_AUC and _rarer_side(concept) < LEAST_IMAGES:
+        text = f"Fewer than {LEAST_IMAGES} independent test images show it, or lack it."
+        reasons = [Reason(UNKNOWN, text)]
     elif auc.value < LEAST_AUC:
         reasons = [Reason(UNLEARNED, f"Its AUC is {auc:.2f}, where guessing gives 0.5.")]
     else:
@@ -101,20 +106,23 @@ def _verdict(name: str, concept: Attribute) -> Verdict:
     return Verdict(name, reasons, len(concept.columns) > 1, marked)
 
 
+def _rarer_side(concept: Attribute) -> float:
+    """How many test images its AUC rests on."""
+    return concept.mean("rarer.concept_auc") * len(concept.columns)
+
+
 def _by_regions(concept: Attribute) -> Iterator[Reason]:
+    group = concept.group
     if concept.mean("marked.same") > 0.5:
         yield Reason(UNKNOWN, "Its region is that of the others, and so cannot tell them apart.")
         return
-    values = [v for v in concept.values() if not np.isnan(v.signal("removal_own").value)]
-    if len(concept.columns) > 1 and values:
-        # An attribute always has a value, so one of them is what a black patch is taken for.
-        values.remove(min(values, key=lambda value: value.signal("removal_own").value))
-    judged = dataclasses.replace(concept, columns=tuple(value.columns[0] for value in values))
-    gone = judged.signal("removal_own", least=LEAST_IMAGES)
-    variant = APART if concept.group.arrays(f"by_concept.removal_other.{APART}") else ""
+    # An attribute always has a value, so one of them is what a black patch is taken for.
+    gone = concept.signal("removal_own", least=LEAST_IMAGES, but_lowest=len(concept.columns) > 1)
+    stored = (v for v in (STRONGEST, APART) if group.arrays(f"by_concept.removal_other.{v}"))
+    variant = next(stored, "")
     lost = concept.signal("removal_other", variant, LEAST_IMAGES)
     share = concept.signal("relevance_share_positive", least=LEAST_IMAGES)
-    variant = concept.group.main_variant("relevance_share_positive")
+    variant = group.main_variant("relevance_share_positive")
     chance = concept.mean(dotted("chance_by_concept.relevance_share_positive", variant))
 
     checks = [
@@ -135,6 +143,8 @@ def _by_regions(concept: Attribute) -> Iterator[Reason]:
             yield Reason(
                 UNKNOWN, f"Only {count:.0f} scored images mark it, and {LEAST_IMAGES} must."
             )
+        elif count and not np.isnan(concept.signal("removal_own").value):
+            yield Reason(UNKNOWN, "A black patch may pass for one value, so mark others too.")
         if lost.value > MOST_LOST:
             text = f"Painting another's region black loses it {lost:.0%} of the time."
             yield Reason(UNKNOWN, f"{text} Mark its own, to see whether it lies there.")
@@ -142,6 +152,9 @@ def _by_regions(concept: Attribute) -> Iterator[Reason]:
     failed = [check for check in checks if check[1]]
     text = " ".join(words.format(signal) for signal, _, words in failed or checks)
     yield Reason(ELSEWHERE if failed else OWN_PIXELS, text)
+    if not failed and all(check[0] is gone for check in checks):
+        yield Reason(UNKNOWN, "No other region is marked beside its own, and it may need one too.")
+        yield from (reason for reason in sharing(concept) if reason.kind == SHARES)
 
 
 def _shortcuts(concept: Attribute) -> Iterator[Reason]:

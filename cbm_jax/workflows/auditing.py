@@ -21,6 +21,7 @@ from cbm_jax.auditing.measures.accuracy import undefined_scores
 from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Brief
 from cbm_jax.auditing.subjects import encode_splits, of_model
+from cbm_jax.metrics.shortcuts import usual_partners
 from cbm_jax.ops.threads import in_threads, stopping_point
 from cbm_jax.registry import ENCODERS
 from cbm_jax.runs.results import Results, Scorecard, load_card, save_card, write_results
@@ -140,6 +141,8 @@ def _tasks(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -
         plain = dataclasses.replace(settings, shared_places=None)
         first_seed = entries[0].columns()["seed"]
         for place, target in enumerate(targets):
+            foreign = place > 0 or experiment.dataset != experiment.predictor_dataset
+            partners = _partners(run, experiment.dataset) if foreign else ()
             names = own.description.concept_names, targets[0].class_names
             data = aligned(target, *names, experiment.architecture.exclusive_groups)
             for entry in entries:
@@ -153,10 +156,17 @@ def _tasks(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -
                     shared_places=places,
                     saw_regions=place == 0 and variant.repair != USUAL["repair"],
                     predictor="" if place else variant.predictor,
+                    partners=partners,
                 )
                 file = f"{index}-{'-'.join(variant.words)}-{entry.member}-on{place}.npz"
                 tasks.append(_Task(entry, data, brief, file))
     return tasks
+
+
+def _partners(run: TrainedRun, dataset: str) -> tuple[int, ...]:
+    data = reload(run.folder, run.config, dataset)
+    found = usual_partners(data.splits["train"].concepts, exclusive=data.exclusive_groups)
+    return tuple(found.tolist())
 
 
 def _renamed_if_taken(data: Dataset, taken: Sequence[str]) -> Dataset:

@@ -33,11 +33,17 @@ def _concepts(subject: Subject) -> Scores:
     scores.add_draws(
         "concept_exact_match", Draws(drawn.pop("concept_exact_match"), bootstrap.count())
     )
+    known, present, absent = (
+        np.array([bootstrap.count(rows) for rows in where.T])
+        for where in (~np.isnan(true), true == 1, true == 0)
+    )
+    scores.arrays["rarer.concept_auc"] = rarer = np.minimum(present, absent)
     for metric, values in drawn.items():
         own = metric == "concept_auc"
         columns = np.arange(true.shape[1]) if own else schema.attribute_of(true.shape[1])
         scores.arrays[f"by_concept.{metric}"] = by_concept[metric][0, columns]
         scores.add_concept_draws(metric, Draws(values, bootstrap.count()), columns=columns)
+        scores.widen(metric, rarer if own else known)
 
     prevalence = defined_means(true, 0)
     commonest = np.broadcast_to(np.nan_to_num(prevalence), true.shape)

@@ -10,6 +10,7 @@ from cbm_jax.auditing.cohort import Cohort, predictor
 from cbm_jax.auditing.intervals import Draws
 from cbm_jax.auditing.marked import marked_scores
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
+from cbm_jax.auditing.measures.evidence import STRONGEST
 from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.checks import defined_mean, defined_means, ratio
@@ -52,6 +53,23 @@ def _scored(subject: Subject, name: str, trials: Trials) -> Scores:
         scores.add("removal_other", defined_mean(others[subject.apart]), APART)
         scores.arrays[f"by_concept.removal_other.{APART}"] = defined_means(others, 0)
         scores.update(_intervals(subject, name, trials, subject.apart, APART))
+    if name == "removal":
+        scores.update(_lost_with_any(subject, trials))
+    return scores
+
+
+def _lost_with_any(subject: Subject, trials: Trials) -> Scores:
+    """Image by image. In a mean over the others, harmless regions would hide the needed one."""
+    scores, (samples, places) = Scores(), np.unique(trials.samples, return_inverse=True)
+    watched = trials.found & subject.apart[trials.masked]
+    tried, lost = np.zeros((2, len(samples), watched.shape[1]), bool)
+    np.logical_or.at(tried, places, watched)
+    np.logical_or.at(lost, places, watched & trials.lost)
+    if tried.any():
+        scores.add_by_concept("removal_other", ratio(lost.sum(0), tried.sum(0)), STRONGEST)
+        rows, columns = np.nonzero(tried)
+        terms = samples[rows], columns, lost[tried], np.ones(len(rows)), tried.shape[1]
+        scores.add_concept_draws("removal_other", subject.bootstrap.ratios(*terms), STRONGEST)
     return scores
 
 

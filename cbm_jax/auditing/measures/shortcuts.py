@@ -11,7 +11,12 @@ from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.accuracy import concept_statistics
 from cbm_jax.metrics.bootstrap import as_weights
 from cbm_jax.metrics.checks import defined_mean
-from cbm_jax.metrics.shortcuts import class_lookup, concept_auc_within_class, partner_recall
+from cbm_jax.metrics.shortcuts import (
+    class_lookup,
+    concept_auc_within_class,
+    recall_beside,
+    usual_partners,
+)
 
 
 def _within_class(subject: Subject) -> Scores:
@@ -35,8 +40,9 @@ def _from_training_labels(subject: Subject) -> Scores:
         scores.arrays[f"by_concept.{metric}"] = values[0, columns]
         scores.add_concept_draws(metric, Draws(values[1:], count), columns=columns)
 
-    recall = partner_recall(
-        subject.concepts, test.concepts, train.concepts, exclusive=schema.groups, weights=weights
+    partners = subject.brief.partners or usual_partners(train.concepts, exclusive=schema.groups)
+    recall = recall_beside(
+        subject.concepts, test.concepts, np.asarray(partners), schema.groups, weights
     )
     scores.add_estimate("recall_with_partner", recall.together, count)
     scores.add_estimate("recall_without_partner", recall.alone, count)
