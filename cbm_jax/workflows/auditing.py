@@ -165,8 +165,8 @@ def _tasks(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -
 
 def _partners(run: TrainedRun, dataset: str) -> tuple[int, ...]:
     data = reload(run.folder, run.config, dataset)
-    found = usual_partners(data.splits["train"].concepts, exclusive=data.exclusive_groups)
-    return tuple(found.tolist())
+    groups = data.description.exclusive_groups
+    return tuple(usual_partners(data.splits["train"].concepts, exclusive=groups).tolist())
 
 
 def _renamed_if_taken(data: Dataset, taken: Sequence[str]) -> Dataset:

@@ -184,6 +184,11 @@ def test_reweighting_evens_out_combinations_up_to_a_limit():
     assert "change little" in " ".join(Reweight().remarks(even))
 
 
+def test_reweighting_does_not_take_unknown_for_absent():
+    concepts = np.repeat([[1, 1], [1, 0], [1, np.nan]], [6, 2, 2], axis=0)
+    np.testing.assert_allclose(Reweight().chances(concepts), [0.4 / 6] * 6 + [0.2] * 2 + [0.1] * 2)
+
+
 def test_unseen_hands_are_all_the_others_of_the_same_cards():
     seen, unseen = (
         cbm_jax.load_dataset(name, num_samples=count, image_size=16)

@@ -123,5 +123,7 @@ def test_two_patients_are_two_samples():
 
 def test_a_model_that_diverged_does_not_blame_the_data():
     data = dataset({0: LIT}, np.c_[LIT], ["a"])
-    [found] = verdicts(data.description, Group("", [Scorecard({}, undefined_scores())]))
+    [found] = verdicts(
+        data.description, Group("", [Scorecard({"mode": "joint"}, undefined_scores())])
+    )
     assert "diverged" in found.reasons[0].text

@@ -11,6 +11,8 @@ from PIL import Image
 import cbm_jax
 from cbm_jax.auditing.maps import explainer
 from cbm_jax.registry import METHODS
+from cbm_jax.runs.folder import RunFolder
+from cbm_jax.runs.results import read_results
 from cbm_jax.settings.presets import find_preset
 from tests import miniatures
 from tests.conftest import HOSTILE
@@ -205,6 +207,14 @@ def test_encoder_predictor_and_scoring_on_three_datasets(tmp_path):
     ]
     [events] = tmp_path.glob("tensorboard/0/encoder/member_0/*")
     assert b"val_loss" in events.read_bytes()
+
+
+def test_on_another_dataset_the_partners_are_those_of_training(tmp_path):
+    small = TINY | {"num_samples": 120, "image_size": 16, "measures": "shortcuts"}
+    cbm_jax.run("class_level_cards", out=tmp_path, score_on="random_cards", modes="joint", **small)
+    own, other = (c.scores.arrays["partner.usual"] for c in read_results(RunFolder(tmp_path)).cards)
+    assert (own >= 0).all()
+    np.testing.assert_array_equal(other, own)
 
 
 def test_changed_files_are_not_audited_as_if_held_out(lamp_table, tmp_path, command):
