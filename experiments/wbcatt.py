@@ -2,7 +2,8 @@
 
 python -m experiments.wbcatt DIR
 
-Each cell lies in the middle of its photograph, so the pixels are spent on the central two thirds.
+Each cell lies in the middle of its photograph, so the borders are cut off. That gives the cell the
+authors' resolution for a third of the work. The weights and the rate were chosen on validation.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ import cbm_jax
 SETTINGS: dict[str, Any] = {
     "encoder": "resnet18",
     "weights": "timm/resnet18.tv_in1k",
-    "learning_rate": 1e-3,
-    "epochs": 10,
+    "learning_rate": 5e-4,
+    "epochs": 12,
     "modes": "independent",
     "seeds": 0,
 }
@@ -28,7 +29,7 @@ MEASURES = "accuracy,shortcuts"
 
 def centres(folder: str, size: int) -> cbm_jax.Dataset:
     """The published splits, with the middle of each photograph at `size` pixels."""
-    border = size // 4
+    border = 3 * size // 8  # 128 pixels are then the middle of 224.
     whole = cbm_jax.load_dataset(
         folder, image_column="path", categorical="auto", image_size=size + 2 * border
     )
