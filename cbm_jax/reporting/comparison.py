@@ -63,6 +63,7 @@ def _figure(comparison: Comparison) -> Figure:
             ax.errorbar(mean, y, xerr=np.nan_to_num(margin), fmt="o", ms=4, color=shade)
         ax.set_title(wrapped(comparison.terms[metric].title, 17))
         ax.locator_params(axis="x", nbins=2)
+        ax.tick_params(axis="x", labelrotation=30)
     axes[0].set_yticks(range(len(pairs)), [short(pair.models.title) for pair in pairs])
     axes[0].set_ylim(len(pairs) - 0.5, -0.5)
     figure.supxlabel(f"Difference from {short(comparison.runs[0])}", size=9)

@@ -126,7 +126,7 @@ def find(summary: Summary) -> Finding:
     panels = summary.panels
     kinds = [verdict(panel) for panel in panels]
     names = {
-        kind: listing((p.title for p, v in zip(panels, kinds, strict=True) if v == kind), most=3)
+        kind: _joined([p.title for p, v in zip(panels, kinds, strict=True) if v == kind])
         for kind in _VERDICTS
     }
     accuracies = np.array([panel.lead.spread("task_accuracy").mean for panel in panels])
@@ -198,3 +198,7 @@ def _after_repair(panel: Panel) -> str:
 def _sound(count: int, total: int) -> str:
     verb = "is read from its" if count == 1 else "are read from their"
     return f"{count} of {total} concepts {verb} own pixels"
+
+
+def _joined(titles: list[str]) -> str:
+    return " and ".join(titles) if len(titles) == 2 else listing(titles, most=3)

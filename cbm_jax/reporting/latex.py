@@ -29,7 +29,7 @@ def interval(mean: float, margin: float, sign: str = "") -> str:
     if math.isnan(mean):
         return "--"
     spread = "" if math.isnan(margin) else rf" \pm {shown_margin(margin)}"
-    return f"${mean:{sign}.3f}{spread}$"
+    return f"${mean:{sign}z.3f}{spread}$"
 
 
 def tabular(comment: str, header: Sequence[str], blocks: Sequence[Sequence[Sequence[str]]]) -> str:

@@ -10,7 +10,7 @@ from cbm_jax.reporting.text import shown_margin
 
 
 def _number(value: float, digits: int = 3) -> str:
-    return "\N{EN DASH}" if math.isnan(value) else f"{value:.{digits}f}"
+    return "\N{EN DASH}" if math.isnan(value) else f"{value:z.{digits}f}"
 
 
 def template(name: str) -> jinja2.Template:
