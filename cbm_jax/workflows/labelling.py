@@ -87,14 +87,17 @@ def _label(
             for name, split in source.splits.items()
         }
         labels = {name: decide(concepts, own, scores["train"]) for name, own in scores.items()}
-        truth = () if source.description.labelled_by else source.concept_names
-        found = {
-            name: agreements(concepts, own.labels, own.margins, truth, source.splits[name].concepts)
-            for name, own in labels.items()
-        }
+        found = {name: _agreements(concepts, own, source, name) for name, own in labels.items()}
         save_dataset(_relabelled(source, labels, labeller.source, found["train"]), draft)
         _write_tables(draft, source, concepts, labels, found)
     return open_dataset(folder), concepts, found
+
+
+def _agreements(phrases: Phrases, own: ModelLabels, data: Dataset, split: str) -> list[Agreement]:
+    if data.description.labelled_by:  # Another model's labels are not true ones.
+        return []
+    truth = data.splits[split].concepts
+    return agreements(phrases, own.labels, own.margins, data.concept_names, truth)
 
 
 def _load(data: Data, names: tuple[str, ...], settings: dict[str, Any]) -> Dataset:

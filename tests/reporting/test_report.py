@@ -39,11 +39,11 @@ def summary(*models, swept=()):
             {"removal_own": 1, "task_accuracy": 0.9},
             "Only those trained on B read",
         ),
-        ({"removal_own": 1}, {"removal_own": 1}, "The models trained on A, B read each"),
+        ({"removal_own": 1}, {"removal_own": 1}, "The models trained on A and B read each"),
         (
             {"removal_own": 1, "removal_other": 0.5},
             {"removal_own": 0},
-            "The models trained on A, B do not reliably",
+            "The models trained on A and B do not reliably",
         ),
         (
             {"removal_own": 1, "concept_auc": 0.5},
