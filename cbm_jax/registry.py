@@ -121,9 +121,17 @@ ENCODERS = Table(
     mlp="vectors:MLP",
 )
 
+HEADS = Table(
+    "head",
+    "cbm_jax.encoders",
+    auto="patch_head:AUTO",
+    patches="patch_head:PATCHES",
+    pooled="backbone:POOLED",
+)
 METHODS = Table(
     "attribution method",
     "cbm_jax.attribution",
+    patches="methods:PATCHES",
     thesis="methods:THESIS",
     lrp0="methods:LRP0",
     z_plus="methods:Z_PLUS",

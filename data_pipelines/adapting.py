@@ -42,9 +42,13 @@ def aligned(
     columns = np.array([own.get(name, -1) for name in concept_names])
     if (columns < 0).all():
         raise InputError(f"{data.name} has none of the model's concepts: {listing(concept_names)}.")
+    if class_names and not data.class_names:
+        raise InputError(f"{data.name} has no labels, and the model has a task.")
+    if data.class_names and not class_names:
+        data = without_task(data)
     if foreign := [name for name in data.class_names if name not in class_names]:
         raise InputError(f"{data.name} has classes that the model lacks: {listing(foreign)}.")
-    classes = np.array([class_names.index(name) for name in data.class_names], np.int32)
+    classes = np.array([class_names.index(name) for name in data.class_names] or [0], np.int32)
 
     attributes = {attribute_name(concept_names[group[0]]): group for group in exclusive}
     if strange := [
@@ -79,6 +83,11 @@ def aligned(
     )
     splits = {name: convert(split) for name, split in data.splits.items()}
     return Dataset(description, splits, data.fingerprint)
+
+
+def without_task(data: Dataset) -> Dataset:
+    splits = {n: dataclasses.replace(s, labels=0 * s.labels) for n, s in data.splits.items()}
+    return Dataset(dataclasses.replace(data.description, class_names=()), splits, data.fingerprint)
 
 
 def resized(data: Dataset, size: tuple[int, int]) -> Dataset:

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import mmap
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from data_pipelines.errors import InputError, listing
 from data_pipelines.regions import Regions
+
+
+def in_pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    """The rows, a few megabytes at a time. Those of a mapped file do not stay in memory."""
+    mapping: Any = array
+    while isinstance(mapping, np.ndarray):
+        mapping = mapping.base
+    step = max(1, 2**24 // max(1, array[:1].nbytes))
+    for first in range(0, len(array), step):
+        yield np.ascontiguousarray(array[first : first + step])
+        if isinstance(mapping, mmap.mmap) and not array.flags.writeable:
+            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def as_images(images: ArrayLike) -> np.ndarray:

@@ -19,6 +19,7 @@ from data_pipelines.arrays import (
     as_images,
     as_labels,
     as_vectors,
+    in_pieces,
 )
 from data_pipelines.categorical import exclusive_groups
 from data_pipelines.errors import InputError
@@ -26,8 +27,8 @@ from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.marks import Given, Marks
 from data_pipelines.options import POINT_RADIUS
 from data_pipelines.regions import Regions
-from data_pipelines.schema import ConceptSchema
-from data_pipelines.splitting import SPLITS, assign_splits, group_numbers
+from data_pipelines.schema import ConceptSchema, has_place
+from data_pipelines.splitting import SPLITS, assign_splits, group_numbers, rarest_concepts
 
 MAX_CONCEPTS = 2048
 MAX_IMAGE_SIZE = 1024
@@ -41,7 +42,7 @@ class Split:
       images: uint8, `(samples, height, width, 3)`; or, for vector inputs, float32 `(samples,
         features)`. `inputs` is another name for it.
       concepts: float32, `(samples, concepts)`: 1, 0, or NaN where unknown.
-      labels: int32, `(samples,)`: indices of class names.
+      labels: int32, `(samples,)`: indices of class names. They are all 0 if there are none.
       regions: The concepts' places in the images, if any image of this split has one.
       extras: Whatever else the source says of each sample, by name. If the samples come in groups,
         such as patients or games, `group` holds a number for each sample's.
@@ -76,7 +77,7 @@ class Description:
 
     name: str
     concept_names: tuple[str, ...]
-    class_names: tuple[str, ...]
+    class_names: tuple[str, ...]  # None at all for a dataset that has concepts and no task.
     image_size: tuple[int, int]
     kind: str = "images"  # Picks the preset.
     fit: str = "pad"  # How an image of another shape is brought to `image_size`.
@@ -105,13 +106,18 @@ class Description:
     def schema(self) -> ConceptSchema:
         return ConceptSchema(self.exclusive_groups)
 
+    @property
+    def placed(self) -> np.ndarray:
+        """For each concept, whether it can be somewhere. One such as `streaks=absent` cannot."""
+        return np.array(list(map(has_place, self.concept_names)))
+
     def __post_init__(self) -> None:
         if not 1 <= len(self.concept_names) <= MAX_CONCEPTS:
             raise InputError(
                 f"{self.name} has {len(self.concept_names)} concepts; "
                 f"it needs from 1 to {MAX_CONCEPTS}."
             )
-        if len(self.class_names) < 2:
+        if len(self.class_names) == 1:
             raise InputError(f"{self.name} needs at least two classes, and has {self.class_names}.")
         if max(self.image_size) > MAX_IMAGE_SIZE:
             raise InputError(
@@ -142,6 +148,14 @@ class Dataset:
                 raise InputError(
                     f"{self.name} has {total} samples, and none is left for its {name} split."
                 )
+        if not (placed := self.description.placed).all():
+            splits = {
+                name: dataclasses.replace(
+                    split, regions=split.regions and split.regions.only(placed)
+                )
+                for name, split in self.splits.items()
+            }
+            object.__setattr__(self, "splits", splits)
 
     @property
     def name(self) -> str:
@@ -173,7 +187,8 @@ class Dataset:
         digest = hashlib.sha256()
         for split in (self.splits[name] for name in SPLITS):
             for array in (split.images, np.nan_to_num(split.concepts, nan=-1), split.labels):
-                digest.update(np.ascontiguousarray(array).data)
+                for piece in in_pieces(array):
+                    digest.update(piece.data)
         return digest.hexdigest()[:16]
 
     @functools.cached_property
@@ -195,10 +210,10 @@ class Dataset:
         sizes = "/".join(str(len(self.splits[name])) for name in SPLITS)
         height, width = self.description.image_size
         features = self.description.features
+        task = f"{len(self.class_names)} classes" if self.class_names else "no task"
         inputs = f"vectors of {features}" if features else f"images of {height}x{width}"
         return (
-            f"<Dataset {self.name}: {sizes} {inputs}, "
-            f"{len(self.concept_names)} concepts, {len(self.class_names)} classes>"
+            f"<Dataset {self.name}: {sizes} {inputs}, {len(self.concept_names)} concepts, {task}>"
         )
 
     @classmethod
@@ -206,7 +221,7 @@ class Dataset:
         cls,
         images: ArrayLike,
         concepts: ArrayLike,
-        labels: ArrayLike,
+        labels: ArrayLike | None = None,
         *,
         name: str = "arrays",
         concept_names: Sequence[str] | None = None,
@@ -228,7 +243,7 @@ class Dataset:
           images: uint8, `(samples, height, width)` or with 1 or 3 channels last. Or vectors,
             such as embeddings: numbers of shape `(samples, features)`.
           concepts: `(samples, concepts)` of 1, 0, or NaN where unknown.
-          labels: `(samples,)` class indices or class names.
+          labels: `(samples,)` class indices or class names. Without them, there is no task.
           name: What results call this dataset.
           concept_names: One for each column of `concepts`.
           class_names: One for each class, in the order of the indices. Without it, the classes
@@ -251,8 +266,10 @@ class Dataset:
         array = np.asarray(images)
         inputs = as_vectors(array) if array.ndim == 2 else as_images(array)
         truth, paths = as_concepts(concepts), np.array([*map(str, () if files is None else files)])
-        indices, classes = as_labels(labels, class_names)
-        if class_names is None:
+        indices, classes = np.zeros(len(inputs), np.int32), tuple[str, ...]()
+        if labels is not None:
+            indices, classes = as_labels(labels, class_names)
+        if classes and class_names is None:
             used, indices = np.unique(indices, return_inverse=True)
             indices, classes = indices.astype(np.int32), tuple(classes[i] for i in used)
         given = None if splits is None else np.asarray(splits)
@@ -265,7 +282,8 @@ class Dataset:
                 raise InputError(
                     f"There are {len(inputs)} {kind}, but {argument} is {other.shape}."
                 )
-        assigned, notes = assign_splits(name, indices, given, together, seed)
+        strata = indices if classes else rarest_concepts(truth)
+        assigned, notes = assign_splits(name, strata, given, together, seed)
         names = as_concept_names(concept_names, truth.shape[1])
         exclusive = exclusive_groups(names, truth, categorical)
         extras = {} if together is None else {"group": group_numbers(together)}

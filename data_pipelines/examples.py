@@ -17,6 +17,7 @@ from data_pipelines.dataset import Description
 from data_pipelines.images import Placement, prepare
 from data_pipelines.images.decoding import View, read_with_view
 from data_pipelines.images.marking import Mark
+from data_pipelines.images.placement import side_to_decode
 from data_pipelines.regions import Drawn
 
 
@@ -72,13 +73,14 @@ class Photo:
         return self.path.suffix.lower() not in (".jpg", ".jpeg")
 
     def read(self, description: Description) -> tuple[Image.Image, View]:
-        return read_with_view(self.path, description.white_level)
+        least = side_to_decode(description.image_size, description.fit)
+        return read_with_view(self.path, description.white_level, least=least)
 
     def draw(self, description: Description) -> Picture:
         image, view = self.read(description)
-        placement = Placement.of(image, description.image_size, description.fit)
+        placement = Placement.of(view, description.image_size, description.fit)
         return Picture(
-            prepare(image, description.image_size, description.fit, description.equalize),
+            prepare(image, description.image_size, description.fit, description.equalize, view),
             points=placement.points(np.array(self.points)) if self.points else None,
             view=view,
         )

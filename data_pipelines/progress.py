@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
@@ -26,3 +27,11 @@ def progress_bar(description: str, total: int, done: int = 0) -> tqdm:
         bar_format="{desc} {percentage:3.0f}% |{bar:20}| {elapsed}<{remaining}{postfix}"
         + ("" if live else "\n"),
     )
+
+
+def in_steps(description: str, total: int, size: int) -> Iterator[slice]:
+    """Slices of `size` that cover `total`, under a progress bar."""
+    with progress_bar(description, total) as bar:
+        for first in range(0, total, size):
+            yield slice(first, first + size)
+            bar.update(min(size, total - first))

@@ -28,6 +28,10 @@ class Regions:
         """`(images, concepts)`: whether that concept has a region there."""
         return self.index >= 0
 
+    def only(self, kept: np.ndarray) -> Regions:
+        """Without the regions where `kept`, which broadcasts against `index`, is false."""
+        return dataclasses.replace(self, index=np.where(kept, self.index, -1))
+
     def masks(self, images: ArrayLike, concepts: ArrayLike) -> np.ndarray:
         """`(pairs, height, width)` masks for pairs of indices; empty where there is no region."""
         rows = self.index[np.asarray(images), np.asarray(concepts)]

@@ -11,6 +11,7 @@ import numpy as np
 from data_pipelines.errors import InputError
 
 PRESENT = 0.5  # A concept that stands alone is present at this probability and above.
+_NOT_THERE = ("absent", "none", "nil", "no", "not present", "not visible")
 
 
 def attribute_name(concept: str) -> str:
@@ -21,6 +22,16 @@ def attribute_name(concept: str) -> str:
 def value_name(concept: str) -> str:
     """Of `colour=red`, it is `red`."""
     return concept.split("=", 1)[-1]
+
+
+def has_place(concept: str) -> bool:
+    """False for a value which says that its attribute is not there.
+
+    >>> [has_place(name) for name in ("streaks=Absent", "streaks=regular", "none")]
+    [False, True, True]
+    """
+    value = concept.partition("=")[2]
+    return " ".join(value.casefold().replace("_", " ").split()) not in _NOT_THERE
 
 
 @dataclasses.dataclass(frozen=True)

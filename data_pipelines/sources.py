@@ -13,6 +13,7 @@ from data_pipelines.dataset import SPLITS, Dataset, Split
 from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.examples import Photo, Source
 from data_pipelines.generators import blackjack, cards
+from data_pipelines.images.placement import on_patches
 from data_pipelines.limits import check_disk, check_memory
 from data_pipelines.options import Options
 from data_pipelines.readers import (
@@ -23,6 +24,7 @@ from data_pipelines.readers import (
     tfds,
     user_table,
     vectors,
+    yolo,
 )
 from data_pipelines.readers.coco import read_coco
 from data_pipelines.readers.region_names import region_owners
@@ -71,6 +73,8 @@ def absolute(spec: str) -> str:
     if not prefix and is_stored(path):
         return str(path)
     if not prefix and path.is_dir() and "train" not in tables_in(path).values():
+        if found := [file for file in path.iterdir() if file.suffix.lower() in yolo.SUFFIXES]:
+            raise InputError(f"{spec} is a folder. For a YOLO dataset, give --data={found[0]}.")
         raise InputError(
             f"{spec} is a folder, and has no table whose name ends in train, such as "
             "birds_train.csv. Name a table in it, or say what it holds with a prefix: "
@@ -97,12 +101,13 @@ def kind_of(spec: str) -> str:
 
 def find_source(spec: str, options: Options) -> Source:
     prefix, path = _parse(absolute(spec))
-    if options.vectors and (prefix or spec in GENERATORS):
+    reader = _READERS.get(prefix, yolo if path.suffix.lower() in yolo.SUFFIXES else user_table)
+    if options.vectors and (reader is not user_table or spec in GENERATORS):
         raise InputError(f"--vectors goes with a table, and {spec} is none.")
-    if spec in GENERATORS:
-        source = GENERATORS[spec](spec, options)
-    else:
-        source = _READERS[prefix].read(path, options) if prefix else user_table.read(path, options)
+    source = GENERATORS[spec](spec, options) if spec in GENERATORS else reader.read(path, options)
+    if options.patch and source.description.fit == "pad":
+        fitted = dataclasses.replace(source.description, fit=on_patches(options.patch))
+        source = source._replace(description=fitted)
     return _with_regions(source, options) if options.regions else source
 
 

@@ -18,6 +18,13 @@ def group_numbers(groups: np.ndarray) -> np.ndarray:
     return np.unique(groups, return_inverse=True)[1].astype(np.int64)
 
 
+def rarest_concepts(concepts: np.ndarray) -> np.ndarray:
+    """Each row's rarest concept, or -1. Without classes, these are what a split keeps in step."""
+    present = concepts == 1
+    counts = np.where(present, present.sum(0), np.inf)
+    return np.where(present.any(1), counts.argmin(1), -1)
+
+
 def shuffled_groups(
     labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

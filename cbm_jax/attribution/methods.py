@@ -11,6 +11,7 @@ from cbm_jax.attribution.cam import grad_cam, guided_grad_cam
 from cbm_jax.attribution.explainer import Explainer, Function
 from cbm_jax.attribution.guided import guided_backprop
 from cbm_jax.attribution.occluding import occlusion
+from cbm_jax.attribution.patches import patch_explainer
 from cbm_jax.attribution.relevance import lrp
 
 
@@ -27,6 +28,7 @@ class Method:
       takes_layer: Whether `explainer` accepts `layer=`, the encoder's layer for Grad-CAM.
       shares_work: Whether it is quicker to give `explain` several targets for each image, as
         `(batch, targets)`, and gives the same maps.
+      of_patches: Whether `explainer` takes `Model.patch_scores`, in place of the logits.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Method:
     gallery: bool = False
     takes_layer: bool = False
     shares_work: bool = False
+    of_patches: bool = False
 
 
 def _smoothed(
@@ -70,3 +73,4 @@ GUIDED_GRAD_CAM = Method(
     "guided_grad_cam", "Guided Grad-CAM", guided_grad_cam, gallery=True, takes_layer=True
 )
 OCCLUSION = Method("occlusion", "Occlusion", occlusion)
+PATCHES = Method("patches", "Patch scores", patch_explainer, of_patches=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from cbm_jax.auditing.cohort import Cohort
 from cbm_jax.auditing.measure import Measure, Step, Term, own_scores
@@ -13,7 +14,7 @@ from cbm_jax.ops.threads import in_threads, stopping_point
 from cbm_jax.registry import MEASURES
 from data_pipelines.errors import InputError, listing
 
-Shared = dict[tuple[str, int], list[Scores]]
+Taken = dict[str, list[Scores]]  # By a step's name, such as `saliency.1`: each member's scores.
 
 
 @functools.cache
@@ -22,46 +23,48 @@ def glossary() -> dict[str, Term]:
     return {name: term for measure in MEASURES.values() for name, term in measure.terms.items()}
 
 
-def audit_cohort(
-    cohort: Cohort,
-    shared: Shared | None = None,
-    threads: int = 1,
-    advance: Callable[[float], None] = lambda share: None,
-) -> tuple[list[Scores], Shared]:
-    """Returns each member's scores, and what a cohort with the same encoders can pass as `shared`.
-
-    With more `threads`, the NumPy of one measure overlaps the device's work for another. `advance`
-    is told the share of the work that each step was.
-    """
-    wanted = MEASURES.named(cohort[0].brief.measure.measures)
-    first = next(iter(MEASURES))  # Always measured, since settings are chosen by it.
-    ordered = {name: MEASURES[name] for name in MEASURES if name in (first, *wanted)} | wanted
-    steps = {
-        (name, place): step
+def steps_of(measures: Iterable[Any]) -> dict[str, Step]:
+    """In the table's order. Accuracy is always among them, since settings are chosen by it."""
+    wanted = MEASURES.named(measures)
+    ordered = {name: MEASURES[name] for name in MEASURES if name in ("accuracy", *wanted)} | wanted
+    return {
+        f"{name}.{place}": step
         for name, measure in ordered.items()
         if isinstance(measure, Measure)
         for place, step in enumerate(measure.steps)
     }
-    found = dict(shared or {})
 
-    def take(keys: list[tuple[str, int]]) -> None:
-        for key in keys:
+
+def take_steps(
+    cohort: Cohort,
+    steps: Mapping[str, Step],
+    keep: Callable[[str, list[Scores]], None],
+    threads: int = 1,
+) -> None:
+    """With more `threads`, the NumPy of one measure overlaps the device's work for another."""
+
+    def take(names: list[str]) -> None:
+        for name in names:
             stopping_point()
-            found[key] = _taken(steps[key], cohort)
-            advance(1 / len(left))
+            keep(name, _taken(steps[name], cohort))
 
-    left = [key for key in steps if key not in found]
-    of_maps = [key for key in left if "maps" in steps[key].needs]  # Each keeps maps for the next.
-    in_threads(threads, take, [of_maps, *([key] for key in left if key not in of_maps)])
+    of_maps = [
+        name for name in steps if "maps" in steps[name].needs
+    ]  # Each leaves maps for the next.
+    in_threads(threads, take, [of_maps, *([name] for name in steps if name not in of_maps)])
 
-    cards = [Scores() for _ in cohort]
-    for member, (subject, scores) in enumerate(zip(cohort, cards, strict=True)):
-        for key in steps:
-            scores.update(found[key][member])
-        for name, function in ordered.items():
+
+def audit_cohort(cohort: Cohort, taken: Taken | None = None) -> list[Scores]:
+    """Each member's scores. Steps that are `taken` already are not taken again."""
+    measures, found = cohort[0].brief.measure.measures, dict(taken or {})
+    steps = steps_of(measures)
+    take_steps(cohort, {n: step for n, step in steps.items() if n not in found}, found.__setitem__)
+    cards = [Scores.joined(found[name][member] for name in steps) for member in range(len(cohort))]
+    for subject, scores in zip(cohort, cards, strict=True):
+        for name, function in MEASURES.named(measures).items():
             if not isinstance(function, Measure):
                 _add_own(scores, name, own_scores(name, function, subject))
-    return cards, {key: found[key] for key, step in steps.items() if step.of_encoder}
+    return cards
 
 
 def _taken(step: Step, cohort: Cohort) -> list[Scores]:

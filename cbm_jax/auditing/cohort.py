@@ -18,7 +18,6 @@ from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.interventions import ExpertPass, guesses_in_turn
 from cbm_jax.models.decoder import corrected_guesses
 from cbm_jax.models.model import Model, decoder_of, encoders_of
-from cbm_jax.registry import METHODS
 
 Cohort = Sequence[Subject]
 
@@ -43,8 +42,16 @@ def maps_of(cohort: Cohort, name: str) -> CohortExplain:
     first = cohort[0]
     if len(cohort) == 1:
         return lambda rows, concepts: first.explainers[name](rows, concepts)[None]
-    method, test = METHODS.named(first.brief.audit.method)[name], first.test
-    return maps.cohort_explainer(_models(cohort), method, test.images, first.maps_an_image)
+    models = _models(cohort)
+    method = maps.methods_for(models[0], first.brief.audit.method)[name]
+    return maps.cohort_explainer(models, method, first.test.images, first.maps_an_image)
+
+
+def within_means(subject: Subject, wanted: np.ndarray) -> np.ndarray:
+    """Those of the `wanted` maps that the audit can afford. Patch scores are free."""
+    if list(subject.explainers) == ["patches"]:
+        return wanted
+    return wanted & np.isin(np.arange(len(wanted)), subject.affordable(wanted, 0.2))[:, None]
 
 
 def explained(subject: Subject) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -64,3 +64,9 @@ class Evidence:
             y, x = (np.abs((np.arange(n) + 0.5) / n - 0.5) <= self.object_crop / 2 for n in size)
             masks[~masks.any((1, 2))] = y[:, None] & x
         return masks
+
+
+def consensus(members: Sequence[Evidence], cells: np.ndarray) -> np.ndarray:
+    """For each true cell, in order: the mean `smoothed` map of the members that kept one."""
+    pairs = map(tuple, np.argwhere(cells).tolist())
+    return np.array([np.mean([m._kept[p][0] for m in members if p in m._kept], 0) for p in pairs])

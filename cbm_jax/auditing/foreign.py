@@ -50,6 +50,7 @@ class Foreign:
             classes=classes if self.predict_from_concepts else None,
             explainers=self._explainers(data.splits["test"].images),
             batch_size=_MAPS_AT_ONCE,
+            usual_method=GIVEN,
         )
         return with_marked(subject, self._explainers)
 
@@ -64,7 +65,7 @@ class Foreign:
             is_pair = is_pair and _array(found[0]).ndim == 2
             own, task = found if is_pair else (found, None)
             concepts.append(_table(own, "predict's concepts", len(batch), self.data.concept_names))
-            if task is not None:
+            if task is not None and self.data.class_names:
                 tasks.append(_table(task, "predict's classes", len(batch), self.data.class_names))
         return Predicted(np.concatenate(concepts), np.concatenate(tasks) if tasks else None)
 

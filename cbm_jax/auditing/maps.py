@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from cbm_jax.attribution import Method
+from cbm_jax.attribution.patches import patch_maps
 from cbm_jax.auditing.evidence import CohortExplain, Explain
 from cbm_jax.models.assembly import normalise
 from cbm_jax.models.batching import batch_size_for, in_calls, over_batches
-from cbm_jax.models.model import Model
+from cbm_jax.models.model import Model, heads_of, scores_patches
 from cbm_jax.ops.stacking import Stack
 from cbm_jax.registry import ENCODERS, METHODS
 from data_pipelines.dataset import Split
@@ -27,10 +29,15 @@ def _maps(method: Method, of_task: bool, models: Stack, *batches: jax.Array) -> 
         if method.takes_layer and architecture.encoder in ENCODERS:
             options["layer"] = ENCODERS[architecture.encoder].grad_cam_layer
         logits = model.task_logits if of_task else model.concept_logits
-        explain = method.explainer(logits, **options)
+        explain = method.explainer(model.patch_scores if method.of_patches else logits, **options)
         return explain(normalise(images / 255, architecture), targets, key=jax.random.key(0))
 
     return over_batches(one, models, *batches)
+
+
+def methods_for(model: Model, asked: Sequence[Any]) -> dict[str, Method]:
+    """Those that were asked for, or else the model's usual one."""
+    return METHODS.named(asked or ["patches" if scores_patches(model) else "thesis"])
 
 
 def saliency_maps(
@@ -68,6 +75,8 @@ def cohort_explainer(
     models: Sequence[Model], method: Method, images: np.ndarray, targets_an_image: int
 ) -> CohortExplain:
     """As `explainer`, in one program for models of one blueprint."""
+    if method.of_patches and models[0].blueprint.architecture.frozen:
+        return functools.partial(_from_features, heads_of(models, "patch_scores"), images)
     size = batch_size_for(models[0].blueprint.architecture)
     program = functools.partial(_maps, method, False, Stack.of(models))
 
@@ -84,3 +93,14 @@ def cohort_explainer(
         return np.stack([own[passes, slots] for own in maps])
 
     return together if method.shares_work and targets_an_image > 1 else one_by_one
+
+
+def _from_features(
+    heads: Callable[[np.ndarray], np.ndarray],
+    images: np.ndarray,
+    rows: np.ndarray,
+    concepts: np.ndarray,
+) -> np.ndarray:
+    distinct, places = np.unique(rows, return_inverse=True)
+    scores = np.moveaxis(heads(images[distinct]), -1, 2)[:, places, concepts]
+    return patch_maps(scores, images.shape[1:3])[..., None]

@@ -27,7 +27,7 @@ def with_marked(
     rows = {name: np.flatnonzero(split.marked.any(1)) for name, split in subject.splits.items()}
     if subject.brief.saw_regions:
         del rows["train"]
-    room, chosen = subject.brief.audit.audit_samples, {}
+    room, chosen = subject.brief.audit.samples, {}
     for name in ("test", "val", "train"):
         if room and len(rows.get(name, ())):
             chosen[name] = np.sort(np.random.default_rng(0).permutation(rows[name])[:room])

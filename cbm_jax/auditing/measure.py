@@ -34,6 +34,7 @@ class Term(NamedTuple):
       headline: Whether the report's first table has it.
       headline_variants: Those that stand beside it there.
       column: Its heading in the table that a run ends with, if it is there.
+      of_two_classes: Whether it has that column only where the label has two classes.
       of_maps: Whether its variants are attribution methods.
       of_attributes: Whether the values of a categorical attribute share one number.
       by_concept: Whether the report's table of concepts has it.
@@ -52,6 +53,7 @@ class Term(NamedTuple):
     by_concept: bool = False
     fault: Callable[[np.ndarray], np.ndarray] | None = None
     headline_variants: tuple[str, ...] = ()
+    of_two_classes: bool = False
 
 
 class Step(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +67,13 @@ class Scores:
         """Gives each concept at least the margin that so few independent samples must have."""
         name = dotted("margin", metric, variant)
         self.arrays[name] = np.maximum(self.arrays[name], 3 / np.maximum(samples, 3))
+
+    @classmethod
+    def joined(cls, parts: Iterable[Scores]) -> Scores:
+        whole = cls()
+        for part in parts:
+            whole.update(part)
+        return whole
 
     def update(self, other: Scores) -> None:
         self.rows += other.rows

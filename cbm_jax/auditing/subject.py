@@ -63,6 +63,8 @@ class Subject:
       task_relevance: `(samples, concepts)`, if it was supplied.
       marked: Where few test images have regions: the same model, with the marked images of every
         split in place of the test split. Measures that need regions receive that.
+      passes: How many edited images the whole audit may put through the model, if that is limited.
+      usual_method: The explainer whose scores have no variant's name.
     """
 
     description: Description
@@ -78,6 +80,8 @@ class Subject:
     encoded: np.ndarray | None = None
     task_relevance: np.ndarray | None = None
     marked: Subject | None = None
+    passes: int | None = None
+    usual_method: str = ""
 
     @property
     def test(self) -> Split:
@@ -119,7 +123,22 @@ class Subject:
         """A fixed random sample of the test images that have a region."""
         assert self.regions is not None
         rows = np.flatnonzero(self.regions.present.any(1))
-        return np.sort(np.random.default_rng(0).permutation(rows)[: self.brief.audit.audit_samples])
+        return np.sort(np.random.default_rng(0).permutation(rows)[: self.brief.audit.samples])
+
+    def affordable(self, wanted: np.ndarray, share: float) -> np.ndarray:
+        """The images whose `wanted` cells take at most this share of `passes`, at one pass a cell.
+
+        `wanted` is `(samples, concepts)`. Each next image is one for the concept that has fewest.
+        """
+        if self.passes is None or wanted.sum() <= share * self.passes:
+            return np.flatnonzero(wanted.any(1))
+        order = np.random.default_rng(0).permutation(len(wanted))
+        left, counts, chosen = wanted[order], np.zeros(wanted.shape[1]), []
+        while counts.sum() < share * self.passes:
+            row = left[:, np.where(left.any(0), counts, np.inf).argmin()].argmax()
+            chosen.append(order[row])
+            counts, left[row] = counts + left[row], False
+        return np.sort(chosen)
 
     @functools.cached_property
     def contrast(self) -> RegionContrast:
@@ -157,6 +176,9 @@ class Need(NamedTuple):
 NEEDS = {
     "pixels": Need(
         lambda s: s.description.has_pixels, "the inputs are vectors", "Measures that need pixels"
+    ),
+    "label": Need(
+        lambda s: bool(s.description.class_names), "the data has none", "Measures of the label"
     ),
     "task": Need(lambda s: s.task is not None, "no predicted labels were given"),
     "regions": Need(

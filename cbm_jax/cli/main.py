@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import signal
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from cbm_jax._version import __version__
 from cbm_jax.cli import flags
 from cbm_jax.cli.commands import COMMANDS
+from cbm_jax.sweep.interruption import stopping_promptly
 from data_pipelines.errors import InputError, suggestion
 
 _HELP = ("--help", "-h", "-help", "--helpfull")
@@ -43,7 +45,10 @@ def _dispatch(arguments: Sequence[str]) -> str | None:
     if set(rest) & set(_HELP):
         usage = f"Usage: cbm-jax {name} [--flag=value ...]" + " FILE ..." * bool(command.trailing)
         return f"{command.summary}\n\n{usage}\n{flags.describe(command.groups)}"
-    return command.call(**flags.parse(command.groups, rest, command.trailing))
+    given = flags.parse(command.groups, rest, command.trailing)
+    # A server stops in its own way, once its requests are answered.
+    with contextlib.nullcontext() if name.startswith("study") else stopping_promptly():
+        return command.call(**given)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -18,6 +18,7 @@ from cbm_jax.core.hybrid import Hybrid
 from cbm_jax.core.losses import Batch, concept_loss, joint_loss, task_loss
 from cbm_jax.core.model import CBM, Outputs, Predictor, encoder
 from cbm_jax.core.training import State, make_trainer
+from cbm_jax.encoders.backbone import Features, Head
 
 __all__ = [
     "CBM",
@@ -25,7 +26,9 @@ __all__ = [
     "Bottleneck",
     "Concepts",
     "Embedding",
+    "Features",
     "Hard",
+    "Head",
     "Hybrid",
     "Logit",
     "Outputs",

@@ -31,8 +31,12 @@ Loss = Callable[[Outputs, Batch], jax.Array]
 UNKNOWN_LABEL = -1
 
 
-def task_loss() -> Loss:
-    """The mean cross entropy of the label, over the samples where it is known."""
+def task_loss(class_weights: Any = None) -> Loss:
+    """The mean cross entropy of the label, over the samples where it is known.
+
+    Args:
+      class_weights: One for each class, which multiplies the loss of its samples.
+    """
 
     def loss(outputs: Outputs, batch: Batch) -> jax.Array:
         if outputs.task is None:
@@ -40,6 +44,8 @@ def task_loss() -> Loss:
         known = jnp.asarray(batch.labels) >= 0
         labels = jnp.where(known, batch.labels, 0)
         losses = optax.softmax_cross_entropy_with_integer_labels(outputs.task, labels)
+        if class_weights is not None:
+            losses *= jnp.asarray(class_weights)[labels]
         return jnp.where(known, losses, 0).mean() * (known.size / jnp.maximum(known.sum(), 1))
 
     return loss
@@ -78,9 +84,13 @@ def concept_loss(weight: Any = 1.0, *, term_weights: Any = None, pos_weights: An
 
 
 def joint_loss(
-    concept_weight: Any = 1.0, *, term_weights: Any = None, pos_weights: Any = None
+    concept_weight: Any = 1.0,
+    *,
+    term_weights: Any = None,
+    pos_weights: Any = None,
+    class_weights: Any = None,
 ) -> Loss:
     """`task_loss` plus `concept_weight` times `concept_loss`."""
-    task = task_loss()
+    task = task_loss(class_weights)
     concepts = concept_loss(concept_weight, term_weights=term_weights, pos_weights=pos_weights)
     return lambda outputs, batch: task(outputs, batch) + concepts(outputs, batch)

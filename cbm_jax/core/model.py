@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from cbm_jax.core.bottlenecks import Bottleneck, Concepts
 from cbm_jax.core.schema import Schema
+from cbm_jax.encoders.backbone import Head
 from cbm_jax.encoders.layers import dense
 from cbm_jax.registry import ENCODERS
 from data_pipelines.errors import InputError
@@ -127,13 +128,15 @@ def _corrected(concepts: Concepts, corrections: jax.Array, levels: Any) -> Conce
     return Concepts(logits, probabilities, schema)
 
 
-def encoder(name: str, outputs: int, *, head: str | None = None, dtype: Any = None) -> nn.Module:
+def encoder(
+    name: str, outputs: int, *, head: str | Head | None = None, dtype: Any = None
+) -> nn.Module:
     """A built-in encoder, from normalised NHWC images, or vectors, to `outputs` numbers each.
 
     Args:
       name: Any that `--encoder` takes.
       outputs: The width of its last layer: `bottleneck.input_size(num_concepts)`.
-      head: Any that `--head` takes, for an encoder that has several.
+      head: Any that `--head` takes, or a `Head`. The default reads the whole image.
       dtype: Of its arithmetic, such as `jnp.bfloat16`. Its weights stay in float32.
     """
     return ENCODERS[name].build(outputs, head=head, dtype=dtype)

@@ -12,6 +12,7 @@ import numpy as np
 import safetensors
 
 from data_pipelines.errors import InputError, import_extra, listing
+from data_pipelines.files import read_json
 
 StateDict = dict[str, np.ndarray]
 _HUB_FILE = "model.safetensors"
@@ -30,6 +31,10 @@ _SAFETENSORS_TYPES: dict[str, Any] = {
 }
 
 
+class WeightsUnavailableError(InputError):
+    """Hugging Face could not be reached, or knows no such name."""
+
+
 def read_state_dict(source: str) -> tuple[StateDict, dict[str, str]]:
     """Reads a file, or a Hugging Face repository's weights. Also returns the file's metadata.
 
@@ -41,8 +46,7 @@ def read_state_dict(source: str) -> tuple[StateDict, dict[str, str]]:
         file, key = source, ""
     path = Path(file).expanduser()
     if not path.is_file():
-        is_name = path.suffix not in _SUFFIXES and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
-        if not (is_name or path.is_dir()):
+        if not (_is_hub_name(source) or path.is_dir()):
             raise InputError(f"Cannot read the weights {source}: there is no such file.")
         path = repository_file(source, _HUB_FILE)
     with path.open("rb") as opened:
@@ -75,14 +79,54 @@ def repository_file(name: str, file: str) -> Path:
         if not (folder / file).is_file():
             raise InputError(f"The folder {name} has no {file}.")
         return folder / file
-    hub = import_extra("huggingface_hub", "hub", f"Downloading {name}")
+    if (found := _download(name, file)) is None:
+        raise InputError(f"{name} is not a file, and Hugging Face has no {file} under that name.")
+    return found
+
+
+def _download(name: str, file: str) -> Path | None:
+    """None if there is no such file. One that was fetched before is used without asking again."""
+    import huggingface_hub as hub
+
     try:
+        if isinstance(cached := hub.try_to_load_from_cache(name, file), str):
+            return Path(cached)
         return Path(hub.hf_hub_download(name, file))
+    except hub.errors.RemoteEntryNotFoundError:
+        return None
     except Exception as error:  # The client's errors have no common base.
         reason = str(error).strip().splitlines()[0]
-        raise InputError(
-            f"{name} is not a file, and Hugging Face did not supply it: {reason}"
+        raise WeightsUnavailableError(
+            f"{name} is not a file, and Hugging Face did not supply its {file}: {reason}"
         ) from error
+
+
+def read_config(source: str) -> dict[str, Any]:
+    """The `config.json` that is published with these weights, and any settings for their images.
+
+    It is empty for a file that stands alone.
+    """
+    path = Path(source).expanduser()
+    if path.name in (_HUB_FILE, "pytorch_model.bin"):
+        path = path.parent
+    if not (path.is_dir() or (not path.exists() and _is_hub_name(source))):
+        return {}
+
+    def read(file: str) -> dict[str, Any]:
+        found = path / file if path.is_dir() else _download(source, file)
+        content = read_json(found) if found and found.is_file() else {}
+        if not isinstance(content, dict):
+            raise InputError(f"{found} must hold a JSON object.")
+        return content
+
+    config = read("config.json")
+    if "model_type" not in config:  # timm's, which has both in one file.
+        return config | config.get("pretrained_cfg", {}) | config.get("model_args", {})
+    return read("preprocessor_config.json") | config | config.get("vision_config", {})
+
+
+def _is_hub_name(source: str) -> bool:
+    return Path(source).suffix not in _SUFFIXES and bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source))
 
 
 def _read_safetensors(path: Path) -> tuple[StateDict, dict[str, str]]:

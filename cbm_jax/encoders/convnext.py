@@ -9,8 +9,9 @@ import flax.linen as nn
 import jax
 from jax.ad_checkpoint import checkpoint_name
 
+from cbm_jax.encoders.backbone import Backbone, Features, of_grid
 from cbm_jax.encoders.entry import EncoderEntry, Rename
-from cbm_jax.encoders.layers import CONV_OUTPUT, Backbone, Patches
+from cbm_jax.encoders.layers import CONV_OUTPUT, Patches
 from cbm_jax.encoders.transformer import SMALL_NORMAL, Mlp, layer_norm, widened
 from cbm_jax.ops import conv2d
 
@@ -39,8 +40,8 @@ class ConvNeXt(Backbone):
     width: int = 96
     last_layer: ClassVar[str] = "head.fc"
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+    @nn.nowrap
+    def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
         def shrink(x: jax.Array, width: int, size: int, name: str) -> jax.Array:
             return widened(Patches(width, size, name=name)(x.astype(self.dtype or x.dtype)))
 
@@ -51,7 +52,9 @@ class ConvNeXt(Backbone):
                 x = shrink(x, 2 * x.shape[-1], 2, f"stages.{level}.downsample.1")
             for block in range(depth):
                 x = _Block(self.dtype, name=f"stages.{level}.blocks.{block}")(x)
-        return self.finish(layer_norm(x.mean((1, 2)), "head.norm"))
+        pooled, grid, seen = of_grid(x, seen)
+        norm = nn.LayerNorm(1e-6, use_fast_variance=False, name="head.norm")
+        return Features(norm(pooled), norm(grid) if self.head.reads_grid else None, seen)
 
 
 _TRANSFORMERS = (

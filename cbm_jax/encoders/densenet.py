@@ -9,10 +9,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from cbm_jax.encoders.backbone import Backbone, Features, of_grid
 from cbm_jax.encoders.entry import EncoderEntry, Rename
 from cbm_jax.encoders.layers import (
     LAST_RELU,
-    Backbone,
     BatchNorm,
     Conv,
     last_relu,
@@ -26,8 +26,8 @@ from cbm_jax.ops.pooling import avg_pool
 class DenseNet(Backbone):
     last_layer: ClassVar[str] = "classifier"
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+    @nn.nowrap
+    def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
         x = Conv(64, 7, stride=2, name="features.conv0")(x.astype(self.dtype or x.dtype))
         x = norm_relu_pool(x, "features.norm0", train, stem_pool)
         for level, depth in enumerate(self.depths[:-1], 1):
@@ -37,7 +37,7 @@ class DenseNet(Backbone):
             # The two commute, and pooling first is a quarter of the work. LRP needs them in order.
             x = conv(avg_pool(x, 2)) if train else avg_pool(conv(x), 2)
         x = last_relu(self._block(x, train, len(self.depths), self.depths[-1], "features.norm5"))
-        return self.finish(x.mean((1, 2)))
+        return of_grid(x, seen)
 
     @nn.nowrap
     def _block(self, x: jax.Array, train: bool, level: int, depth: int, last: str) -> jax.Array:

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from cbm_jax.encoders.entry import EncoderEntry, Rename
-from cbm_jax.encoders.vit import VIT_NAMES, VisionTransformer, adapt
+from cbm_jax.encoders.vit import VIT_NAMES, VisionTransformer, adapt, fields_from
 
 
 def _entry(width: int, weights: str) -> EncoderEntry:
@@ -16,10 +16,12 @@ def _entry(width: int, weights: str) -> EncoderEntry:
         VisionTransformer.last_layer,
         "blocks.11/norm1",
         smallest_image=14,
+        patch=14,
         weights=weights,
         one_by_one=True,
         renames=(*VIT_NAMES, Rename(r"\.layer_scale([12])\.lambda1$", r".ls\1.gamma")),
         adapt=adapt,
+        fields_from=fields_from,
     )
 
 

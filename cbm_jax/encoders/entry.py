@@ -7,12 +7,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import numpy as np
 
-from cbm_jax.encoders.checkpoints import StateDict
+from cbm_jax.encoders.backbone import Head
+from cbm_jax.encoders.checkpoints import StateDict, read_config
+from cbm_jax.registry import HEADS
 from data_pipelines.errors import InputError, suggestion
 
 Colour = tuple[float, float, float]
 Adapt = Callable[[StateDict, nn.Module, tuple[int, int] | None], tuple[StateDict, dict[str, Any]]]
+_SAME = {"global": "pooled", "local": "patches", "pooled": "global", "patches": "local"}
 
 
 class Rename(NamedTuple):
@@ -23,19 +27,27 @@ class Rename(NamedTuple):
     flatten: bool = False  # That library keeps this dense layer as a convolution.
 
 
+class Configured(NamedTuple):
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    fields: tuple[tuple[str, Any], ...]  # Those of the module that are not as usual.
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class EncoderEntry:
     """The defaults suit a network with published ImageNet weights.
 
     Attributes:
-      module: Makes the Flax module from `outputs`, `dtype=`, and `head=` if there are heads.
+      module: Makes the Flax module from `outputs`, `dtype=`, and `head=` if it takes one.
       last_layer: The name of the dense layer that gives the outputs.
       grad_cam_layer: The last feature maps or patch tokens, as `grad_cam`'s `layer=` names them.
       image_size: The side that the published weights were trained at.
       mean: Of each channel for those weights, on pixels from 0 to 1.
       std: Likewise.
       smallest_image: The shortest side that leaves a pixel in the last feature maps.
-      heads: Each head's name, and what a report says of it. The first is the default.
+      patch: The side, in pixels, of a cell of its grid of features.
+      heads: For one that is not published, the name of each head of its own, and what a report
+        says of it. The first is the default.
       published: Whether there are published weights. Only then is it frozen or imported.
       reads_pixels: False for one that reads vectors.
       weights: The Hugging Face name that it starts from, unless the user gives another.
@@ -44,6 +56,7 @@ class EncoderEntry:
       adapt: Does what renaming cannot. It fits a file's tensors to the module at an image size, or
         at any size given None. It also returns the attributes under which the module computes
         just as the file's library does.
+      fields_from: The module's attributes that a checkpoint's config sets.
     """
 
     module: Callable[..., nn.Module]
@@ -53,6 +66,7 @@ class EncoderEntry:
     mean: Colour = (0.485, 0.456, 0.406)
     std: Colour = (0.229, 0.224, 0.225)
     smallest_image: int = 32
+    patch: int = 32
     heads: Mapping[str, str] = dataclasses.field(default_factory=dict)
     published: bool = True
     reads_pixels: bool = True
@@ -60,15 +74,37 @@ class EncoderEntry:
     one_by_one: bool = False
     renames: tuple[Rename, ...] = ()
     adapt: Adapt = lambda tensors, module, image_size: (tensors, {})
+    fields_from: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda config: {}
 
-    def build(self, outputs: int, *, head: str | None = None, dtype: Any = None) -> nn.Module:
-        """With `outputs=0`, a published encoder gives the features that its last layer reads.
+    def configured(self, weights: str) -> Configured:
+        """What the config that is published with these weights says, in place of the defaults."""
+        config = read_config(weights)
+        mean, std = (
+            tuple(map(float, np.broadcast_to(config.get(f"image_{n}", config.get(n, usual)), 3)))
+            for n, usual in (("mean", self.mean), ("std", self.std))
+        )
+        usual = self.build(0)
+        fields = {k: v for k, v in self.fields_from(config).items() if v != getattr(usual, k)}
+        return Configured(mean, std, tuple(sorted(fields.items())))
 
-        An encoder without heads ignores `head`, as stored runs name one for every encoder.
+    def build(
+        self, outputs: int, *, head: str | Head | None = None, dtype: Any = None, **fields: Any
+    ) -> nn.Module:
+        """With `outputs=0`, a published encoder gives its pooled features.
+
+        An encoder that has no choice of heads ignores `head`.
         """
-        if not self.heads:
-            return self.module(outputs, dtype=dtype)
-        head = head or next(iter(self.heads))
-        if head not in self.heads:
-            raise InputError(f"This encoder has no head {head!r}. {suggestion(head, self.heads)}")
-        return self.module(outputs, head=head, dtype=dtype)
+        if self.published or self.heads:
+            fields["head"] = self.head_called(head)
+        return self.module(outputs, dtype=dtype, **fields)
+
+    def head_called(self, head: str | Head | None) -> Any:
+        """A published encoder's `Head`, or the name of another's own."""
+        known: Any = HEADS if self.published else self.heads
+        if not isinstance(head, str | None) and self.published:
+            return head
+        name = "pooled" if head is None else head
+        name = name if name in known else _SAME.get(str(name), name)
+        if name not in known:
+            raise InputError(f"This encoder has no head {head!r}. {suggestion(str(head), known)}")
+        return HEADS[str(name)] if self.published else name

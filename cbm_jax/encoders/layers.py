@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -16,6 +16,7 @@ from cbm_jax.ops import conv2d, max_pool
 
 CONV_OUTPUT = "conv_output"  # What rematerialisation keeps.
 LAST_RELU = "last_relu"
+AS_PYTORCH = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 _EPSILON = 1e-5
 Pool = Callable[[jax.Array], jax.Array]
 Moments = tuple[jax.Array, jax.Array]
@@ -145,30 +146,5 @@ def norm_relu_pool(
 
 def dense(features: int, name: str, dtype: Any = None, bias: float = 0.0) -> nn.Dense:
     """A dense layer whose weights start as PyTorch's do."""
-    init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
     constant = nn.initializers.constant(bias)
-    return nn.Dense(features, dtype=dtype, kernel_init=init, bias_init=constant, name=name)
-
-
-class Backbone(nn.Module):
-    """With `outputs=0`, it returns the features that its last layer would read."""
-
-    outputs: int
-    depths: Sequence[int]
-    dtype: Any = None
-    last_layer: ClassVar[str]
-
-    @nn.nowrap
-    def finish(self, features: jax.Array) -> jax.Array:
-        return dense(self.outputs, self.last_layer)(features) if self.outputs else features
-
-
-class LastLayer(nn.Module):
-    """A backbone's last layer by itself, to train on features that are already computed."""
-
-    outputs: int
-    layer: str
-
-    @nn.compact
-    def __call__(self, features: jax.Array) -> jax.Array:
-        return dense(self.outputs, self.layer)(features)
+    return nn.Dense(features, dtype=dtype, kernel_init=AS_PYTORCH, bias_init=constant, name=name)

@@ -8,9 +8,9 @@ from typing import ClassVar
 import flax.linen as nn
 import jax
 
+from cbm_jax.encoders.backbone import Backbone, Features, of_grid
 from cbm_jax.encoders.entry import EncoderEntry
 from cbm_jax.encoders.layers import (
-    Backbone,
     BatchNorm,
     Conv,
     norm_relu_pool,
@@ -22,15 +22,15 @@ class ResNet(Backbone):
     bottleneck_blocks: bool = False
     last_layer: ClassVar[str] = "fc"
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+    @nn.nowrap
+    def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
         x = Conv(64, 7, stride=2, name="conv1")(x.astype(self.dtype or x.dtype))
         x = norm_relu_pool(x, "bn1", train, stem_pool)
         for level, depth in enumerate(self.depths):
             for block in range(depth):
                 stride = 2 if level and not block else 1
                 x = self._block(x, train, f"layer{level + 1}.{block}", 64 * 2**level, stride)
-        return self.finish(x.mean((1, 2)))
+        return of_grid(x, seen)
 
     @nn.nowrap
     def _block(self, x: jax.Array, train: bool, name: str, width: int, stride: int) -> jax.Array:

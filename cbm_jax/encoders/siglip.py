@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -20,23 +20,19 @@ class SiglipImage(vit.VisionTransformer):
     """It has no class token. One learned query attends to the patches, and gives the features."""
 
     tanh_gelu: bool = True
+    class_token: ClassVar[bool] = False
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        x = self.embed(x, class_token=False)
-        for index in range(self.depths[0]):
-            x = self.block(index)(x)
-        x = layer_norm(x, "norm")
-
+    @nn.nowrap
+    def pooled(self, tokens: jax.Array, seen: jax.Array | None) -> jax.Array:
         def project(x: jax.Array, name: str, count: int = 1) -> jax.Array:
             return linear(count * self.width, dtype=self.dtype, name=f"attn_pool.{name}")(x)
 
         query = project(self.param("attn_pool.latent", SMALL_NORMAL, (1, 1, self.width)), "q")
-        query = jnp.broadcast_to(query, (len(x), 1, self.width))
-        key, value = jnp.split(project(x, "kv", 2), 2, -1)
-        x = widened(project(attend(query, key, value, self.heads)[:, 0], "proj"))
+        query = jnp.broadcast_to(query, (len(tokens), 1, self.width))
+        key, value = jnp.split(project(tokens, "kv", 2), 2, -1)
+        x = widened(project(attend(query, key, value, self.heads, seen)[:, 0], "proj"))
         mlp = Mlp(self.dtype, self.tanh_gelu, name="attn_pool.mlp")
-        return self.finish(x + mlp(layer_norm(x, "attn_pool.norm")))
+        return x + mlp(layer_norm(x, "attn_pool.norm"))
 
 
 def _adapt(
@@ -69,8 +65,10 @@ SIGLIP_BASE = EncoderEntry(
     mean=(0.5, 0.5, 0.5),
     std=(0.5, 0.5, 0.5),
     smallest_image=16,
+    patch=16,
     weights="google/siglip-base-patch16-224",
     one_by_one=True,
     renames=_NAMES,
     adapt=_adapt,
+    fields_from=vit.fields_from,
 )

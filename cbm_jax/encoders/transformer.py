@@ -31,11 +31,16 @@ def layer_norm(x: jax.Array, name: str, epsilon: float = 1e-6) -> jax.Array:
     return nn.LayerNorm(epsilon, use_fast_variance=False, name=name)(x)
 
 
-def attend(query: jax.Array, key: jax.Array, value: jax.Array, heads: int) -> jax.Array:
-    """Softmax attention between arrays of `(batch, tokens, width)`."""
+def attend(
+    query: jax.Array, key: jax.Array, value: jax.Array, heads: int, seen: Any = None
+) -> jax.Array:
+    """Softmax attention between arrays of `(batch, tokens, width)`, to the keys that are `seen`."""
     q, k, v = (a.reshape(*a.shape[:2], heads, -1).swapaxes(1, 2) for a in (query, key, value))
     scores = jnp.einsum("bhqd,bhkd->bhqk", q * q.shape[-1] ** -0.5, k)
-    weights = jax.nn.softmax(widened(scores)).astype(v.dtype)
+    scores = widened(scores)
+    if seen is not None:
+        scores += jnp.where(seen, 0, -1e9)[:, None, None]
+    weights = jax.nn.softmax(scores).astype(v.dtype)
     return jnp.einsum("bhqk,bhkd->bhqd", weights, v).swapaxes(1, 2).reshape(query.shape)
 
 
@@ -59,12 +64,13 @@ class Block(nn.Module):
     layer_scale: bool = False
 
     @nn.compact
-    def __call__(self, x: jax.Array, only: slice = slice(None)) -> jax.Array:
-        """Computes `only` these tokens, which still attend to all."""
+    def __call__(self, x: jax.Array, only: slice = slice(None), seen: Any = None) -> jax.Array:
+        """Computes `only` these tokens, which still attend to all that are `seen`."""
         width = x.shape[-1]
         y = layer_norm(x, "norm1", self.epsilon)
         q, k, v = jnp.split(linear(3 * width, dtype=self.dtype, name="attn.qkv")(y), 3, -1)
-        y = linear(width, dtype=self.dtype, name="attn.proj")(attend(q[:, only], k, v, self.heads))
+        y = attend(q[:, only], k, v, self.heads, seen)
+        y = linear(width, dtype=self.dtype, name="attn.proj")(y)
         x = x[:, only] + self._scaled(y, "ls1.gamma")
         y = Mlp(self.dtype, self.tanh_gelu, name="mlp")(layer_norm(x, "norm2", self.epsilon))
         return checkpoint_name(x + self._scaled(y, "ls2.gamma"), CONV_OUTPUT)

@@ -8,10 +8,10 @@ from typing import ClassVar
 import flax.linen as nn
 import jax
 
+from cbm_jax.encoders.backbone import Backbone, Features, of_grid
 from cbm_jax.encoders.entry import EncoderEntry, Rename
 from cbm_jax.encoders.layers import (
     LAST_RELU,
-    Backbone,
     Conv,
     halve,
     last_relu,
@@ -38,15 +38,16 @@ class VGG(Backbone):
                 index += 4 if pool else 3
         return x
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        x = adaptive_avg_pool(self.convolutions(x.astype(self.dtype or x.dtype), train), 7)
+    @nn.nowrap
+    def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
+        features = of_grid(self.convolutions(x.astype(self.dtype or x.dtype), train), seen)
+        x = adaptive_avg_pool(features.grid, 7)
         x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)  # PyTorch's order: channels first
         init = nn.initializers.normal(0.01)
         for name in ("classifier.0", "classifier.3"):
             x = nn.relu(nn.Dense(4096, dtype=self.dtype, kernel_init=init, name=name)(x))
             x = nn.Dropout(0.5, deterministic=not train)(x)
-        return self.finish(x)
+        return features if self.head.reads_grid else Features(x)
 
 
 class PooledVGG(VGG):
@@ -54,9 +55,9 @@ class PooledVGG(VGG):
 
     last_layer: ClassVar[str] = "fc"
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        return self.finish(self.convolutions(x.astype(self.dtype or x.dtype), train).mean((1, 2)))
+    @nn.nowrap
+    def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
+        return of_grid(self.convolutions(x.astype(self.dtype or x.dtype), train), seen)
 
 
 _TIMM = (

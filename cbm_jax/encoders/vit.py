@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -11,22 +12,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cbm_jax.encoders.backbone import Backbone, Features
 from cbm_jax.encoders.checkpoints import StateDict
 from cbm_jax.encoders.entry import EncoderEntry, Rename
-from cbm_jax.encoders.layers import Backbone, Patches
+from cbm_jax.encoders.layers import Patches
 from cbm_jax.encoders.positions import Grid, resample
 from cbm_jax.encoders.transformer import SMALL_NORMAL, Block, layer_norm, widened
+from data_pipelines.errors import InputError
 from data_pipelines.progress import log
 
 _FROM_TRANSFORMERS = "position_embeddings"  # Keeps this name until it has been resampled.
+_IS_TANH = {"gelu": False, "gelu_new": True, "gelu_pytorch_tanh": True, "gelu_fast": True}
 
 
 class VisionTransformer(Backbone):
-    """Its features are the class token's.
+    """Its pooled features are the class token's.
 
     Attributes:
       grid: The rows and columns of its position embeddings, if they are not the image's.
       antialias: How they are then resampled.
+      most_patches: If no image has more patches that are seen, the rest need no computing.
     """
 
     width: int = 768
@@ -37,29 +42,50 @@ class VisionTransformer(Backbone):
     layer_scale: bool = False
     grid: Grid | None = None
     antialias: bool = True
+    most_patches: int | None = None
     last_layer: ClassVar[str] = "head"
-
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        x = self.embed(x, class_token=True)
-        for index in range(self.depths[0] - 1):
-            x = self.block(index)(x)
-        x = self.block(self.depths[0] - 1)(x, only=slice(1))
-        return self.finish(layer_norm(x[:, 0], "norm", self.epsilon))
+    class_token: ClassVar[bool] = True
 
     @nn.nowrap
-    def embed(self, x: jax.Array, class_token: bool) -> jax.Array:
+    def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
+        x, shape = self.embed(x)
+        first, images = int(self.class_token), jnp.arange(len(x))[:, None]
+        shown = None
+        if seen is not None:
+            shown = jnp.concatenate([jnp.ones((len(x), first), bool), seen.reshape(len(x), -1)], 1)
+        places = None
+        if shown is not None and self.most_patches:
+            places = jnp.argsort(~shown, axis=1, stable=True)[:, : first + self.most_patches]
+            x, shown = x[images, places], shown[images, places]
+        for index in range(self.depths[0] - 1):
+            x = self.block(index)(x, seen=shown)
+        only = slice(1 if first and not self.head.reads_grid else None)
+        x = layer_norm(self.block(self.depths[0] - 1)(x, only, shown), "norm", self.epsilon)
+        pooled = self.pooled(x, shown)
+        if not self.head.reads_grid:
+            return Features(pooled)
+        if places is not None:
+            x = jnp.zeros((len(x), first + math.prod(shape), self.width)).at[images, places].set(x)
+        seen = jnp.ones((len(x), *shape), bool) if seen is None else seen
+        return Features(pooled, x[:, first:].reshape(len(x), *shape, -1), seen)
+
+    @nn.nowrap
+    def pooled(self, tokens: jax.Array, seen: jax.Array | None) -> jax.Array:
+        return tokens[:, 0]
+
+    @nn.nowrap
+    def embed(self, x: jax.Array) -> tuple[jax.Array, Grid]:
         x = Patches(self.width, self.patch, name="patch_embed.proj")(
             x.astype(self.dtype or x.dtype)
         )
         grid = x.shape[1], x.shape[2]
         x, stored = widened(x).reshape(len(x), -1, self.width), self.grid or grid
-        if class_token:
+        if self.class_token:
             token = self.param("cls_token", SMALL_NORMAL, (1, 1, self.width))
             x = jnp.concatenate([jnp.broadcast_to(token, (len(x), 1, self.width)), x], 1)
-        shape = 1, class_token + math.prod(stored), self.width
+        shape = 1, self.class_token + math.prod(stored), self.width
         table = self.param("pos_embed", SMALL_NORMAL, shape)
-        return x + resample(table, stored, grid, self.antialias)
+        return x + resample(table, stored, grid, self.antialias), grid
 
     @nn.nowrap
     def block(self, index: int) -> Block:
@@ -104,6 +130,17 @@ def adapt(
     return tensors, options
 
 
+def fields_from(config: Mapping[str, Any]) -> dict[str, Any]:
+    """What the weights' shapes cannot tell, in the words of transformers or of timm."""
+    names = {"num_attention_heads": "heads", "num_heads": "heads", "layer_norm_eps": "epsilon"}
+    fields = {ours: config[theirs] for theirs, ours in names.items() if theirs in config}
+    if activation := config.get("hidden_act"):
+        if activation not in _IS_TANH:
+            raise InputError(f"These weights need the activation {activation}, and ours is GELU.")
+        fields["tanh_gelu"] = _IS_TANH[activation]
+    return fields
+
+
 # transformers has two spellings: that of its files, and that of its modules since version 5.
 BLOCK_NAMES = (
     Rename(r"^(encoder\.)?layers?\.(?=\d)", "blocks."),
@@ -135,9 +172,11 @@ def _entry(width: int, weights: str) -> EncoderEntry:
         mean=(0.5, 0.5, 0.5),
         std=(0.5, 0.5, 0.5),
         smallest_image=16,
+        patch=16,
         weights=weights,
         one_by_one=True,
         renames=VIT_NAMES,
+        fields_from=fields_from,
         adapt=functools.partial(adapt, transformers={"epsilon": 1e-12}),
     )
 

@@ -51,6 +51,7 @@ def load_encoder(entry: EncoderEntry, source: str) -> jax.tree_util.Partial:
     """A file's network, for images of any size. If it has no last layer, it gives features."""
     tensors = _locate(read_state_dict(source)[0], entry, source, "")
     tensors, options = entry.adapt(tensors, entry.build(0), None)
+    options |= dict(entry.configured(source).fields)
     module = entry.build(len(tensors.get(f"{entry.last_layer}.weight", ()))).clone(**options)
     variables = to_variables(tensors, variable_shapes(module), source)
     return jax.tree_util.Partial(full_precision()(module.apply), jax.device_put(variables))
@@ -164,7 +165,7 @@ def to_variables(
     """Fills in `template`'s shapes, but for the layers in `skip`. Every other key must match."""
 
     def skipped(name: str) -> bool:
-        return name.rpartition(".")[0] in skip
+        return name.startswith(tuple(f"{layer}." for layer in skip))
 
     slots = traverse_util.flatten_dict(template)
     paths = {_torch_name(path): path for path in slots if not skipped(_torch_name(path))}

@@ -13,7 +13,7 @@ from cbm_jax.metrics.accuracy import (
     task_balanced_accuracy,
     task_f1,
 )
-from cbm_jax.metrics.auc import roc_auc
+from cbm_jax.metrics.auc import average_precision, roc_auc
 from cbm_jax.metrics.bootstrap import resample_weights
 from cbm_jax.metrics.contributions import concept_contributions
 from cbm_jax.metrics.evidence import evidence_outside
@@ -29,6 +29,7 @@ from cbm_jax.metrics.sharing import evidence_borrowed, evidence_overlap
 from cbm_jax.metrics.shortcuts import class_lookup, concept_auc_within_class, partner_recall
 
 __all__ = [
+    "average_precision",
     "class_lookup",
     "concept_accuracy",
     "concept_auc_within_class",

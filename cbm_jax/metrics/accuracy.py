@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.auc import roc_auc, weighted_auc
+from cbm_jax.metrics.auc import roc_auc, weighted_auc, weighted_precision
 from cbm_jax.metrics.checks import (
     Exclusive,
     Mean,
@@ -114,6 +114,18 @@ def concept_statistics(
         "concept_exact_match": ratio(weights @ (exact == 1), weights @ ~np.isnan(exact)),
         **{f"concept_{name}": values for name, values in found.items()},
         "concept_auc": weighted_auc(scores, truth, weights),
+    }
+
+
+def value_statistics(
+    predicted: np.ndarray, truth: np.ndarray, schema: ConceptSchema, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """As `concept_statistics`, for those that each column has for itself: `(draws, concepts)`."""
+    said, actual = schema.present(predicted) & ~np.isnan(truth), truth == 1
+    weights = np.asarray(weights, np.float64)
+    return {
+        "concept_average_precision": weighted_precision(predicted, truth, weights),
+        "value_f1": ratio(2 * (weights @ (said & actual)), weights @ said + weights @ actual),
     }
 
 

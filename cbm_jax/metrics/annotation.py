@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import itertools
 
 import numpy as np
 
 from cbm_jax.metrics.checks import defined_means, ratio
+from data_pipelines.arrays import in_pieces
 from data_pipelines.dataset import SPLITS, Dataset
 from data_pipelines.schema import ConceptSchema
 
@@ -94,7 +96,9 @@ def examine_splits(data: Dataset) -> SplitRisks:
     train, test = data.splits["train"], data.splits["test"]
     places: dict[bytes, list[tuple[str, int]]] = {}
     for name in SPLITS:
-        for row, image in enumerate(data.splits[name].images):
+        for row, image in enumerate(
+            itertools.chain.from_iterable(in_pieces(data.splits[name].images))
+        ):
             places.setdefault(hashlib.sha256(image.tobytes()).digest(), []).append((name, row))
     repeated = [found for found in places.values() if len(found) > 1]
 
@@ -120,7 +124,7 @@ def examine_splits(data: Dataset) -> SplitRisks:
         untrained_classes=np.setdiff1d(classes, train.labels).tolist(),
         untested_classes=np.setdiff1d(train.labels, test.labels).tolist(),
         untrained_concepts=np.flatnonzero(varies(concepts) & ~varies(train.concepts)).tolist(),
-        brightest=max(int(s.images.max()) for s in data.splits.values())
+        brightest=max(int(p.max()) for s in data.splits.values() for p in in_pieces(s.images))
         if data.has_pixels
         else None,
     )

@@ -76,3 +76,27 @@ def weighted_wins(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) ->
 def _sums(bins: np.ndarray, rows: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
     """Adds each of these rows of `values` into its bin."""
     return sparse.csr_array((np.ones(len(rows)), (bins, rows)), (count, len(values))) @ values
+
+
+def average_precision(scores: ArrayLike, labels: ArrayLike) -> np.ndarray:
+    """Each column's precision, averaged over its positives. The arguments are `roc_auc`'s.
+
+    >>> average_precision([[0.1], [0.4], [0.35], [0.8]], [[0], [0], [1], [1]]).round(3)
+    array([0.833])
+    """
+    values, truth = concept_pair(scores, labels, logits_allowed=True)
+    return weighted_precision(values, truth, np.ones((1, len(truth))))[0]
+
+
+def weighted_precision(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`(draws, columns)`: each column's average precision under each row of weights."""
+    by_sample = np.ascontiguousarray(weights.T, np.float64)
+    found = np.full((scores.shape[1], len(weights)), np.nan)
+    for j, (column, labels) in enumerate(zip(scores.T, truth.T, strict=True)):
+        positives, known = np.flatnonzero(labels == 1), np.flatnonzero(~np.isnan(labels))
+        if len(thresholds := np.unique(-column[positives])):
+            level, count = np.searchsorted(thresholds, -column), len(thresholds) + 1
+            hits, said = (_sums(level[r], r, count, by_sample)[:-1] for r in (positives, known))
+            precision = np.nan_to_num(ratio(hits.cumsum(0), said.cumsum(0)))
+            found[j] = ratio((hits * precision).sum(0), hits.sum(0))
+    return found.T

@@ -22,6 +22,7 @@ from cbm_jax.metrics.checks import (
 from data_pipelines.arrays import as_concepts, as_images
 from data_pipelines.dataset import Regions
 from data_pipelines.errors import InputError
+from data_pipelines.progress import in_steps
 from data_pipelines.schema import ConceptSchema
 
 
@@ -115,7 +116,7 @@ def removal_trials(
     pairs = np.stack([samples, regions.index[samples, concepts]], 1)
     _, first, shared = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
     lost = []
-    for batch in _batches(len(first), batch_size):
+    for batch in in_steps("Isolating" if isolate else "Removing", len(first), batch_size):
         rows = samples[first[batch]]
         black = regions.masks(rows, concepts[first[batch]])
         if isolate:

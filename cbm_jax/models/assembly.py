@@ -28,8 +28,11 @@ def make_network(
     )
     width = middle.input_size(architecture.num_concepts)
     built_in = architecture.encoder != CUSTOM
-    first = built_in_encoder(architecture, width) if built_in else own["encoder"]
-    if predictor in PREDICTORS:
+    head = own["head"] if architecture.head == CUSTOM else None
+    first = built_in_encoder(architecture, width, head) if built_in else own["encoder"]
+    if not architecture.num_classes:
+        last = None
+    elif predictor in PREDICTORS:
         last = PREDICTORS[predictor].build(architecture)
     else:
         last = own[f"predictor {predictor}"]
@@ -39,9 +42,15 @@ def make_network(
     return network
 
 
-def built_in_encoder(architecture: Architecture, outputs: int) -> nn.Module:
+def built_in_encoder(architecture: Architecture, outputs: int, head: Any = None) -> nn.Module:
+    """`head` is needed only if it is the user's own, and there are outputs."""
     dtype = None if architecture.precision == "float32" else jnp.dtype(architecture.precision)
-    return core.encoder(architecture.encoder, outputs, head=architecture.head, dtype=dtype)
+    entry, fields = ENCODERS[architecture.encoder], dict(architecture.fields)
+    if entry.published:
+        fields["padding"] = architecture.padding
+    if architecture.head == CUSTOM:
+        head = head or ("patches" if architecture.reads_grid else "pooled")
+    return entry.build(outputs, head=head or architecture.head, dtype=dtype, **fields)
 
 
 def pretrained(architecture: Architecture, source: str) -> Variables:
@@ -60,11 +69,16 @@ def of_encoder(variables: Variables) -> Variables:
 
 
 def normalise(x: Any, architecture: Architecture) -> Any:
-    """Takes NHWC pixels from 0 to 1, or vectors, to what the encoder expects."""
+    """Takes NHWC pixels from 0 to 1, or vectors, to what the encoder expects. Padding becomes 0."""
     mean, std = architecture.mean, architecture.std
     if len(set(mean)) == len(set(std)) == 1:
-        return (x - mean[0]) / std[0]
-    return (x - np.array(mean, "f", ndmin=x.ndim)) / np.array(std, "f", ndmin=x.ndim)
+        y = (x - mean[0]) / std[0]
+    else:
+        y = (x - np.array(mean, "f", ndmin=x.ndim)) / np.array(std, "f", ndmin=x.ndim)
+    if not architecture.padding:
+        return y
+    lit = (x != 0).any(-1, keepdims=True)
+    return y * (lit.any(-2, keepdims=True) & lit.any(-3, keepdims=True))
 
 
 def preprocessed(inputs: jax.Array, architecture: Architecture) -> jax.Array:
@@ -91,5 +105,6 @@ def _check_shapes(network: core.CBM, architecture: Architecture, width: int) -> 
     check(outputs(alone).concepts, width, f"encoder= must return {wanted}")
     found = outputs(network.clone(predictor=None)).concepts
     check(found, concepts, f"The bottleneck's concept_logits must return {concepts} logits")
-    found = outputs(network).task
-    check(found, classes, f"predictor= must return one logit for each of {classes} classes")
+    if classes:
+        found = outputs(network).task
+        check(found, classes, f"predictor= must return one logit for each of {classes} classes")

@@ -40,7 +40,7 @@ def in_batches(function: Any, size: int, *arrays: np.ndarray, threads: int = 1) 
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
 
-def in_calls(program: Callable[..., jax.Array], size: int, *arrays: np.ndarray) -> np.ndarray:
+def in_calls(program: Callable[..., jax.Array], size: int, *arrays: Any) -> np.ndarray:
     """`(members, rows, ...)` from `program(batches, *arrays)`, which calls `over_batches`."""
     count, step, parts = len(arrays[0]), batches_a_call() * size, []
     for first in range(0, count, step):

@@ -41,6 +41,8 @@ class Decoder:
 
     def classes(self, encoded: np.ndarray, corrections: np.ndarray | None = None) -> np.ndarray:
         """Probabilities, in float64."""
+        if self.network.predictor is None:
+            return np.zeros((len(encoded), 0))
         logits = self._run("task", encoded, corrections)
         by_class = logits.T.astype(np.float64, order="C")  # NumPy is slow on short rows.
         return special.softmax(by_class, axis=0).T

@@ -17,11 +17,12 @@ from cbm_jax.encoders.weights import METADATA_KEY, to_state_dict
 from cbm_jax.models.blueprint import Blueprint
 from cbm_jax.models.own import fields_of
 from cbm_jax.registry import BOTTLENECKS, ENCODERS
+from cbm_jax.settings.fields import CUSTOM
 from cbm_jax.settings.records import to_json
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic
 
-FORMAT = 2
+FORMAT = 3
 
 
 def export_model(
@@ -30,11 +31,13 @@ def export_model(
     network, architecture = blueprint.network, blueprint.architecture
     kinds = [name for name in BOTTLENECKS if type(BOTTLENECKS[name]) is type(network.bottleneck)]
     predictor = network.predictor
-    if architecture.encoder not in ENCODERS or not kinds or type(predictor) is not core.Predictor:
+    own = architecture.encoder not in ENCODERS or architecture.head == CUSTOM or not kinds
+    if own or (predictor is not None and type(predictor) is not core.Predictor):
         raise InputError(
             "A module of your own has no PyTorch layout. Save model.variables instead."
         )
-    architecture = dataclasses.replace(architecture, weights=None, hidden=predictor.hidden)
+    hidden = getattr(predictor, "hidden", 0)
+    architecture = dataclasses.replace(architecture, weights=None, hidden=hidden)
     description = {
         "format": FORMAT,
         "architecture": to_json(architecture),

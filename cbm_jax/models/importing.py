@@ -63,6 +63,13 @@ def import_weights(
     """
     _check_choice("encoder", encoder, [name for name in ENCODERS if ENCODERS[name].reads_pixels])
     entry = ENCODERS[encoder]
+    fields = dict(entry.configured(os.fspath(weights)).fields) if entry.published else {}
+    fields.pop("epsilon", None)  # It changes the features by less than 1e-4.
+    if fields:
+        raise InputError(
+            f"The config of {weights} sets {listing(fields)} otherwise than core.encoder does. "
+            "Use import_encoder, or give these weights to run."
+        )
     size = (image_size or entry.image_size,) * 2
     return as_encoder(pretrained_variables(entry, entry.build(1), size, os.fspath(weights)))
 
@@ -139,8 +146,9 @@ def import_model(
         _check_choice("encoder", encoder, [name for name in ENCODERS if ENCODERS[name].published])
         _check_choice("bottleneck", bottleneck, [n for n in BOTTLENECKS if _is_plain(n)])
         size = (image_size, image_size)
-        mean = ENCODERS[encoder].mean if mean is IMAGENET[0] else mean
-        std = ENCODERS[encoder].std if std is IMAGENET[1] else std
+        configured = ENCODERS[encoder].configured(source)
+        mean = configured.mean if mean is IMAGENET[0] else mean
+        std = configured.std if std is IMAGENET[1] else std
         tensors = find_network(tensors, ENCODERS[encoder], source, encoder_prefix, size)
         concepts = _outputs(tensors, encoder_prefix + ENCODERS[encoder].last_layer, source)
         tensors = _renamed(tensors, encoder_prefix, predictor_prefix, concepts, source)
@@ -149,11 +157,12 @@ def import_model(
         concept_names = _names("concept", concept_names, concepts)
         groups = exclusive_groups(concept_names, np.zeros((0, concepts)), categorical)
         architecture = Architecture(
-            *(encoder, "global", first if second else 0, concepts, second or first),
+            *(encoder, "pooled", first if second else 0, concepts, second or first),
             (image_size, image_size),
             tuple(np.broadcast_to(mean, 3).tolist()),
             tuple(np.broadcast_to(std, 3).tolist()),
             exclusive_groups=groups,
+            fields=configured.fields,
         )
 
     if architecture.num_classes == 1:

@@ -18,14 +18,15 @@ from scipy import special
 from cbm_jax import core
 from cbm_jax.core.bottlenecks import takes_only_logits
 from cbm_jax.core.model import Variables
+from cbm_jax.encoders.backbone import Backbone
 from cbm_jax.metrics.checks import class_labels
 from cbm_jax.metrics.contributions import Contributions, concept_contributions
-from cbm_jax.models.assembly import preprocessed
+from cbm_jax.models.assembly import as_encoder, of_encoder, preprocessed
 from cbm_jax.models.batching import batch_size_for, in_calls, over_batches
 from cbm_jax.models.blueprint import Blueprint
 from cbm_jax.models.decoder import Decoder
 from cbm_jax.models.exporting import export_model
-from cbm_jax.models.frozen import frozen_features, last_layer
+from cbm_jax.models.frozen import backbone_of, head_alone, without_backbone
 from cbm_jax.models.relevance import concept_relevance
 from cbm_jax.ops.compiling import full_precision
 from cbm_jax.ops.stacking import Stack
@@ -39,7 +40,10 @@ Images = ArrayLike | Sequence[ArrayLike]
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """Probabilities: `concepts` is `(images, concepts)`, and `task` is `(images, classes)`."""
+    """Probabilities: `concepts` is `(images, concepts)`, and `task` is `(images, classes)`.
+
+    A model with no task has no classes.
+    """
 
     concepts: np.ndarray
     task: np.ndarray
@@ -90,12 +94,26 @@ class Model:
         outputs = _apply(self.blueprint.network.clone(predictor=None), self.variables, x)
         return outputs.schema.centred(outputs.concepts)
 
+    def patch_scores(self, x: jax.Array) -> jax.Array:
+        """Likewise: `(images, rows, columns, concepts)` logits, with minus infinity for padding.
+
+        Only a model with a head that scores each patch has them.
+        """
+        if not scores_patches(self):
+            raise InputError("Only a model with --head=patches or auto has patch scores.")
+        encoder: Any = self.blueprint.network.encoder
+        with full_precision():
+            found = encoder.apply(of_encoder(self.variables), x, give="patch_scores")
+        return _of_concepts(self.blueprint.network, self.variables, *found)
+
     def task_logits(self, x: jax.Array) -> jax.Array:
         """A pure function of preprocessed images."""
+        self._needs_task()
         return _apply(self.blueprint.network, self.variables, x).task
 
     def predictor_logits(self, values: jax.Array) -> jax.Array:
         """A pure function of what the bottleneck passes on, such as probabilities."""
+        self._needs_task()
         predictor = core.CBM(None, core.Logit(), self.blueprint.network.predictor)
         return _apply(predictor, self.variables, values).task
 
@@ -124,6 +142,7 @@ class Model:
         A logit bottleneck receives, for exactly 0 or 1, that concept's 5th or 95th percentile logit
         over the training split.
         """
+        self._needs_task()
         if not takes_only_logits(self.blueprint.network.bottleneck, len(self.concept_names)):
             raise InputError(
                 f"A {self.bottleneck} bottleneck reads more of the image than its concepts. Use "
@@ -142,6 +161,7 @@ class Model:
         Returns:
           Each concept's signed share of the class's LRP-0 relevance, `by_sample` and `by_class`.
         """
+        self._needs_task()
         encoded, decoder = encode(self, sized(self, images)), decoder_of(self)
         if classes is None:
             classes = decoder.classes(encoded).argmax(1)
@@ -152,6 +172,10 @@ class Model:
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file in PyTorch's layout, which `import_model` also reads back."""
         export_model(self.blueprint, self.variables, self.levels, path)
+
+    def _needs_task(self) -> None:
+        if not self.class_names:
+            raise InputError("This model has concepts and no task, as its data had no label.")
 
     def _probabilities(self, name: str, given: ArrayLike, unknown_allowed: bool) -> np.ndarray:
         values, count = np.asarray(given, np.float64), len(self.concept_names)
@@ -213,31 +237,64 @@ def sized(model: Model, images: Any) -> np.ndarray:
     )
 
 
+def scores_patches(model: Model) -> bool:
+    encoder = model.blueprint.network.encoder
+    return isinstance(encoder, Backbone) and hasattr(
+        encoder.head.module(1, parent=None), "patch_scores"
+    )
+
+
 def encode(model: Model, images: np.ndarray) -> np.ndarray:
     """The encoder's output, on the host, for any number of inputs as `sized` gives them."""
-    return encoders_of([model])(images)[0]
+    return _whole_encoders([model])(images)[0]
 
 
 def encoders_of(models: Sequence[Model]) -> Callable[[np.ndarray], np.ndarray]:
-    """As `encode`, to `(models, inputs, width)`, in one program for models of one blueprint."""
+    """As `encode`, to `(models, inputs, width)`, in one program for models of one blueprint.
+
+    A frozen backbone's features come from the cache, and serve all the models.
+    """
+    frozen = models[0].blueprint.architecture.frozen
+    return heads_of(models) if frozen else _whole_encoders(models)
+
+
+def _whole_encoders(models: Sequence[Model]) -> Callable[[np.ndarray], np.ndarray]:
     architecture = models[0].blueprint.architecture
     network = core.CBM(models[0].blueprint.network.encoder, core.Logit())
-    own = [
-        {kind: {"encoder": t["encoder"]} for kind, t in model.variables.items() if "encoder" in t}
-        for model in models
-    ]
+    own = [as_encoder(of_encoder(model.variables)) for model in models]
     program = functools.partial(_encode, network, architecture, Stack.of(own))
     return functools.partial(in_calls, program, batch_size_for(architecture))
 
 
-def encode_split(model: Model, inputs: np.ndarray) -> np.ndarray:
-    """As `encode`, for a whole split: a frozen encoder's features come from the cache."""
-    architecture = model.blueprint.architecture
-    if not architecture.frozen:
-        return encode(model, inputs)
-    layer = last_layer(model.variables, architecture)
-    features = frozen_features(architecture, model.variables, inputs)
-    return features @ layer["kernel"] + layer["bias"]
+def heads_of(models: Sequence[Model], give: str = "outputs") -> Callable[..., np.ndarray]:
+    """For models with one frozen backbone: from images, and any patches to hide, to their outputs.
+
+    With `give="patch_scores"`, it is as `Model.patch_scores`.
+    """
+    architecture, network = models[0].blueprint.architecture, models[0].blueprint.network
+    backbone = backbone_of(architecture, models[0].variables)
+    small = network.clone(encoder=head_alone(architecture, network.encoder))
+    stack = Stack.of([without_backbone(architecture, model.variables) for model in models])
+    program = functools.partial(_through_heads, small, give, stack)
+    return lambda images, hidden=None: in_calls(program, 8, backbone.features(images, hidden))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+@full_precision()
+def _through_heads(network: Any, give: str, stack: Stack, *batches: jax.Array) -> jax.Array:
+    def one(variables: Variables, features: jax.Array) -> jax.Array:
+        found = network.encoder.apply(of_encoder(variables), features, give=give)
+        return _of_concepts(network, variables, *found) if give == "patch_scores" else found
+
+    return over_batches(one, stack, *batches)
+
+
+def _of_concepts(network: core.CBM, variables: Variables, scores: Any, seen: Any) -> jax.Array:
+    """Takes the encoder's output at each patch through the bottleneck."""
+    middle = network.clone(encoder=None, predictor=None)
+    outputs = _apply(middle, variables, scores.reshape(-1, scores.shape[-1]))
+    logits = outputs.schema.centred(outputs.concepts).reshape(*scores.shape[:3], -1)
+    return jnp.where(seen[..., None], logits, -jnp.inf)
 
 
 @full_precision()

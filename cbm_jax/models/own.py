@@ -9,23 +9,26 @@ from typing import Any
 import flax.linen as nn
 import numpy as np
 
+from cbm_jax.encoders.backbone import Head
 from cbm_jax.registry import name_of
 from data_pipelines.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
 class OwnParts:
-    """Keyed as `encoder`, `bottleneck NAME` and `predictor NAME`."""
+    """Keyed as `encoder`, `head`, `bottleneck NAME` and `predictor NAME`."""
 
-    modules: Mapping[str, nn.Module] = dataclasses.field(default_factory=dict)
+    modules: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def among(cls, encoder: Any, bottlenecks: Iterable[Any], predictors: Iterable[Any]) -> OwnParts:
+    def among(
+        cls, encoder: Any, bottlenecks: Iterable[Any], predictors: Iterable[Any], head: Any = None
+    ) -> OwnParts:
         """Picks out the objects from settings that may be names."""
-        parts = {"encoder": encoder}
+        parts = {"encoder": encoder, "head": head}
         parts |= {f"bottleneck {name_of(part)}": part for part in bottlenecks}
         parts |= {f"predictor {name_of(part)}": part for part in predictors}
-        return cls({k: _hashable(part) for k, part in parts.items() if isinstance(part, nn.Module)})
+        return cls({k: _hashable(p) for k, p in parts.items() if isinstance(p, nn.Module | Head)})
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.modules:

@@ -18,11 +18,14 @@ def explanation(
     image: np.ndarray,
     names: Sequence[str],
     concepts: np.ndarray,
-    shares: np.ndarray,
+    shares: np.ndarray | None,
     chosen: Sequence[int],
     maps: Mapping[str, np.ndarray],
 ) -> Figure:
-    """`maps` holds, for each method, one map for each `chosen` concept."""
+    """`maps` holds, for each method, one map for each `chosen` concept.
+
+    With no label there are no `shares` of its relevance, and the bars are the concepts.
+    """
     width, height = max(7.5, 1.9 * len(chosen) + 0.5), 1.9 * len(maps) + 0.6
     figure = Figure(figsize=(width, 2.4 + height), layout="constrained")
     top, bottom = figure.subfigures(2, 1, height_ratios=(2.4, height), squeeze=False)[:, 0]
@@ -30,13 +33,13 @@ def explanation(
     show_image(picture, image)
     picture.set_title(wrapped(title, 28))
 
-    shares = np.nan_to_num(shares)
+    bars.set_title("Probability" if shares is None else "Share of the label's relevance")
+    shares = np.nan_to_num(concepts if shares is None else shares)
     order = np.argsort(-np.abs(shares))[:_MOST_BARS][::-1]
     bars.barh(
         range(len(order)), shares[order], color=np.where(shares[order] < 0, "#4393c3", "#d6604d")
     )
     bars.set_yticks(range(len(order)), [f"{short(names[j])} ({concepts[j]:.2f})" for j in order])
-    bars.set_title("Share of the label's relevance")
     bars.axvline(0, color="black", lw=0.8)
 
     axes = bottom.subplots(len(maps), len(chosen), squeeze=False)

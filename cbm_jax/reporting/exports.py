@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cbm_jax.reporting.latex import summary_table
+from cbm_jax.reporting import diagnostics
+from cbm_jax.reporting.latex import concept_table, confusion_tables, summary_table
 from cbm_jax.reporting.summary import Group, Panel, Spread, Summary
 from cbm_jax.reporting.text import csv_numbers
 from cbm_jax.reporting.verdicts import verdicts
+from cbm_jax.runs.results import ORIGIN
 from data_pipelines.files import write_csv, write_text
 
 _KIND = ("dataset", "scored_on", "mode", "bottleneck")
@@ -22,21 +24,39 @@ def write_tables(summary: Summary, folder: Path) -> None:
     """Where settings were swept, they hold the choice that did best on the validation split."""
     kind = (*_KIND, *summary.unusual, *summary.swept)
     overall, by_concept, judged = [], [], []
+    of_label: dict[str, list[Any]] = {name: [] for name in diagnostics.COLUMNS}
     for panel in summary.panels:
         for group in panel.groups:
             who = [group.cards[0].identity[name] for name in kind]
+            origin = [group.cards[0].identity.get(name, "") for name in ORIGIN]
+            if found := diagnostics.diagnostics(group):
+                for name, own in diagnostics.rows(found, panel.data.class_names).items():
+                    of_label[name] += ([*who, *row, *origin] for row in own)
             for verdict in verdicts(panel.data, group) if group.learned_concepts else ():
                 evidence = " ".join(reason.text for reason in verdict.reasons)
                 judged.append([*who, verdict.name, verdict.kind.name, verdict.words, evidence])
             rows = (row for card in group.cards for row in card.scores.rows if row.split == "test")
             for metric, variant in dict.fromkeys((row.metric, row.variant) for row in rows):
-                overall.append([*who, metric, variant, *_cells(group.spread(metric, variant))])
+                cells = (
+                    *_cells(group.spread(metric, variant)),
+                    *csv_numbers(group.chance(metric, variant)),
+                )
+                overall.append([*who, metric, variant, *cells, *origin])
                 for name, spread in _concepts(summary, panel, group, metric, variant):
-                    by_concept.append([*who, name, metric, variant, *_cells(spread)])
-    write_csv(folder / "summary.csv", [*kind, "metric", "variant", *_STATISTICS], overall)
+                    by_concept.append([*who, name, metric, variant, *_cells(spread), *origin])
+    write_csv(
+        folder / "summary.csv",
+        [*kind, "metric", "variant", *_STATISTICS, "chance", *ORIGIN],
+        overall,
+    )
     write_text(folder / "summary.tex", summary_table(summary))
-    header = [*kind, "concept", "metric", "variant", *_STATISTICS]
+    header = [*kind, "concept", "metric", "variant", *_STATISTICS, *ORIGIN]
     write_csv(folder / "concepts.csv", header, by_concept)
+    write_text(folder / "concepts.tex", concept_table(summary))
+    if of_label["roc"]:
+        write_text(folder / "confusion.tex", confusion_tables(summary))
+        for name, columns in diagnostics.COLUMNS.items():
+            write_csv(folder / f"{name}.csv", [*kind, *columns, *ORIGIN], of_label[name])
     write_csv(folder / "verdicts.csv", [*kind, "concept", "verdict", "words", "evidence"], judged)
 
 

@@ -12,6 +12,7 @@ from cbm_jax.reporting.glossary import method_title
 from cbm_jax.reporting.matrices import matrix_figure
 from cbm_jax.reporting.summary import Group, Panel, Summary
 
+_NOT_IN_OVERVIEW = ("task_calibration_error", "concept_average_precision", "pointing_hit_rate")
 _CURVES = {
     "train_loss": "Training loss",
     "val_loss": "Validation loss",
@@ -22,7 +23,11 @@ _CURVES = {
 
 def overview(summary: Summary) -> Figure | None:
     metrics, terms = (
-        [m for m in summary.columns if summary.terms[m].section != LEAKS],
+        [
+            m
+            for m in summary.columns
+            if summary.terms[m].section != LEAKS and m not in _NOT_IN_OVERVIEW
+        ],
         summary.terms,
     )
     if not metrics:

@@ -126,11 +126,11 @@ def in_words(found: dict[str, Any]) -> str:
         )
     paragraphs = [
         f"{found['name']}: {sizes} {inputs}; {len(found['concepts'])} concepts; "
-        f"{len(found['classes'])} classes.",
+        f"{len(found['classes']) or 'no'} classes.",
         *_contents(found),
         f"{found['unknown_share']:.1%} of concept labels are unknown."
         + f" {found['region_share']:.0%} of present concepts have a region." * pixels,
-        best,
+        *[best] * bool(found["classes"]),
         "",
         "Risks:" if risks else "The labels and splits show no risk.",
         *(f"- {risk}" for risk in risks),
@@ -148,7 +148,8 @@ def correlation_figure(data: Dataset, correlation: np.ndarray) -> Figure:
 def _show_sample(data: Dataset, row: int, picture: Axes, caption: Axes) -> None:
     train = data.splits["train"]
     show_image(picture, train.images[row])
-    picture.set_title(short(data.class_names[train.labels[row]], 30), size=9)
+    if data.class_names:
+        picture.set_title(short(data.class_names[train.labels[row]], 30), size=9)
     if train.objects and train.objects.present[row, 0]:
         outline(picture, train.objects.masks([row], [0])[0], "white")
     present = np.flatnonzero(train.concepts[row] == 1)

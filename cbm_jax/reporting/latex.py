@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from cbm_jax.reporting.diagnostics import diagnostics
 from cbm_jax.reporting.summary import Summary
 from cbm_jax.reporting.text import shown_margin
 
@@ -54,7 +55,8 @@ def summary_table(summary: Summary) -> str:
     """The measures that sum a run up, for each dataset and kind of model."""
     metrics, blocks = summary.columns, []
     for panel in summary.panels:
-        blocks.append([heading(panel.title, len(metrics) + 1)])
+        chance = (interval(panel.lead.headline(metric)[1], math.nan) for metric in metrics)
+        blocks.append([heading(panel.heading, len(metrics) + 1), ["chance", *chance]])
         for group in panel.groups:
             spreads = (group.headline(metric)[0] for metric in metrics)
             blocks[-1].append(
@@ -62,3 +64,32 @@ def summary_table(summary: Summary) -> str:
             )
     header = ["model", *(escaped(summary.terms[metric].column) for metric in metrics)]
     return tabular("Test means over seeds, with 95% intervals.", header, blocks)
+
+
+def concept_table(summary: Summary) -> str:
+    """Each concept's, or each value's, own accuracy in each dataset's leading models."""
+    metrics = {"value_f1": "F1", "concept_average_precision": "AP", "concept_auc": "AUC"}
+    blocks = []
+    for panel in summary.panels:
+        blocks.append([heading(f"{panel.heading}; {panel.lead.title}", len(metrics) + 2)])
+        columns = (panel.lead.by_concept(metric) for metric in ("prevalence", *metrics))
+        for name, share, *spreads in zip(panel.data.concept_names, *columns, strict=False):
+            cells = (interval(s.mean, s.margin) for s in spreads)
+            blocks[-1].append([escaped(name), interval(share.mean, math.nan), *cells])
+    comment = "Test means over seeds, with 95% intervals. The prevalence is the AP of chance."
+    return tabular(comment, ["concept", "prevalence", *metrics.values()], blocks)
+
+
+def confusion_tables(summary: Summary) -> str:
+    tables = []
+    for panel in summary.panels:
+        if found := diagnostics(panel.lead):
+            names = list(map(escaped, panel.data.class_names))
+            rows = [heading(f"{panel.heading}; {panel.lead.title}", len(names) + 1)]
+            rows += [
+                [n, *(f"{x:.1f}" for x in row)]
+                for n, row in zip(names, found.confusion, strict=True)
+            ]
+            comment = "Test images by true class (rows) and predicted class, as means over seeds."
+            tables.append(tabular(comment, ["true class", *names], [rows]))
+    return "\n".join(tables)

@@ -48,6 +48,8 @@ class Adviser:
         if kind == verdicts.UNLEARNED.name:
             if group.cards[0].identity["dataset"] in self._of_vectors:
                 return NextStep("Check its labels, or use vectors that hold more about it.")
+            if self._frozen:
+                return NextStep("Check its labels, add images of it, or raise --image_size.")
             text = "Check its labels, or train for longer or from a pretrained encoder."
             return NextStep(text, self._command("-pretrained", **PRETRAINED) * trained)
         marked = group.mean_array("marked.images")
@@ -64,11 +66,20 @@ class Adviser:
             return NextStep("Train on images that show it in other company, or with its regions.")
         if group.is_repaired:
             return NextStep("Mark more images that show it, or try another repair.")
+        if self._frozen:
+            command = self._command("-repaired", repair=f"{USUAL['repair']},reweight")
+            return NextStep(
+                "Give more weight to the images that show it in other company.", command
+            )
         # An attribute cannot be painted out, since it always has a value.
         repair = "guide" if verdict.categorical or kind == verdicts.BACKGROUND.name else "paste"
         command = self._command("-repaired", repair=f"{USUAL['repair']},{repair}")
         caution = " Expect a small gain at best from guide." * (repair == "guide")
         return NextStep(f"Repair it with the training images' regions.{caution}", command)
+
+    @property
+    def _frozen(self) -> bool:
+        return any(experiment.architecture.frozen for experiment in self.config.experiments)
 
     @property
     def _of_vectors(self) -> set[str]:

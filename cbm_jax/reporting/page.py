@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from cbm_jax.auditing.measures.accuracy import ACCURACY, CHOOSING
-from cbm_jax.registry import ENCODERS
-from cbm_jax.reporting import figures, tables
+from cbm_jax.registry import ENCODERS, HEADS
+from cbm_jax.reporting import diagnostics, figures, tables
 from cbm_jax.reporting.drawing import DPI, data_url, save_for_print, styled
 from cbm_jax.reporting.explorer import explorer_data
 from cbm_jax.reporting.exports import write_tables
@@ -21,13 +22,23 @@ from cbm_jax.reporting.templating import template
 from cbm_jax.reporting.verdicts import OWN_PIXELS, verdicts
 from cbm_jax.runs.folder import Config, RunFolder
 from cbm_jax.runs.results import read_results
+from cbm_jax.runs.trained import CHOICE_FILE
 from cbm_jax.settings.modes import MODES
-from data_pipelines.files import write_text
+from data_pipelines.errors import listing
+from data_pipelines.files import read_json, write_text
+from data_pipelines.schema import attribute_name
 
-_BY_PANEL = (
-    *("saliency", "methods", "removal", "overlap", "purity", "correlation"),
-    *("interventions", "training"),
-)
+_BY_PANEL = {
+    "label": diagnostics.figure,
+    "saliency": figures.saliency,
+    "methods": figures.methods,
+    "removal": figures.removal,
+    "overlap": figures.overlap,
+    "purity": figures.purity,
+    "correlation": figures.correlation,
+    "interventions": figures.interventions,
+    "training": figures.training,
+}
 
 
 def write_report(folder: RunFolder) -> None:
@@ -47,9 +58,9 @@ def write_report(folder: RunFolder) -> None:
             name: [
                 (panel.title, picture)
                 for index, panel in enumerate(summary.panels)
-                if (picture := embed(getattr(figures, name)(panel), f"{name}-{index}"))
+                if (picture := embed(draw(panel), f"{name}-{index}"))
             ]
-            for name in _BY_PANEL
+            for name, draw in _BY_PANEL.items()
         }
     adviser = Adviser(folder, config, write_flags(folder, config))
     methods = (name for group in summary.groups for name in group.first_with("example.maps."))
@@ -60,7 +71,7 @@ def write_report(folder: RunFolder) -> None:
         verdicts=[_verdict_tables(panel, adviser) for panel in summary.panels],
         repairs=[(p, table) for p in summary.panels if (table := tables.repairs(summary, p))],
         contributions=[(p, rows) for p in summary.panels if (rows := tables.contributions(p))],
-        limits=_limits(summary, config),
+        limits=_limits(summary, config, folder),
         cautions=tables.cautions(summary),
         modes={g.mode: MODES[g.mode].meaning for g in summary.groups if g.mode in MODES},
         method=method_title(next(methods, ""), summary.groups[0].first_with("title.")),
@@ -100,18 +111,28 @@ def _verdict_tables(panel: Panel, adviser: Adviser) -> list[dict[str, Any]]:
     return found
 
 
-def _limits(summary: Summary, config: Config) -> list[str]:
+def _limits(summary: Summary, config: Config, folder: RunFolder) -> list[str]:
     """What a reader must know before carrying a result elsewhere."""
     sizes = (panel.data.image_size for panel in summary.panels if not config.experiments)
     said = [f"The model was given images of {h} by {w} pixels." for h, w in sizes if h]
-    for experiment in config.experiments:
+    for index, experiment in enumerate(config.experiments):
         architecture, data = experiment.architecture, config.dataset(experiment.dataset).description
         if data.deck == "large_index":
             said.append(
                 f"These {data.image_size[0]} px scenes of large-index cards are easier than the "
                 "thesis's, which are 299 px and show ordinary cards at any angle."
             )
-        heads = ENCODERS[architecture.encoder].heads if architecture.encoder in ENCODERS else {}
-        plain = f"The encoder is {architecture.encoder}{', frozen' * architecture.frozen}."
-        said.append(heads.get(architecture.head, plain))
+        entry, head = ENCODERS.get(architecture.encoder), architecture.head
+        meaning = HEADS[head].meaning if head in HEADS else ""
+        plain = (
+            f"The encoder is {architecture.encoder}{', frozen' * architecture.frozen}. {meaning}"
+        )
+        said.append(entry.heads.get(head, plain.strip()) if entry else plain.strip())
+        if (path := folder.checkpoints(index) / CHOICE_FILE).exists():
+            whole = np.array(data.concept_names)[read_json(path)]
+            if names := dict.fromkeys(map(attribute_name, whole)):
+                said.append(
+                    f"These also read the whole image, as they validated better so: "
+                    f"{listing(names, most=30)}. Their maps show only the patches' part."
+                )
     return list(dict.fromkeys(said))

@@ -127,7 +127,8 @@ class Group:
 
     def chance(self, metric: str, variant: str = "") -> float:
         level = self.mean_array(dotted("chance", metric, variant))
-        return np.nan if level is None else float(level)
+        fixed = glossary()[metric].chance if metric in glossary() else None
+        return (np.nan if fixed is None else fixed) if level is None else float(level)
 
     def validation_rank(self) -> tuple[float, ...]:
         """Orders choices of settings: by seeds that trained, then by validation accuracy alone."""
@@ -143,6 +144,14 @@ class Panel:
     data: Description
     groups: list[Group]  # For each mode and bottleneck, the settings that validated best.
     candidates: list[list[Group]]  # For each of those, all the settings that were tried.
+
+    @property
+    def heading(self) -> str:
+        """Its title, with the dataset's folder and the encoder."""
+        who = self.lead.cards[0].identity
+        folder, encoder = who.get("folder", ""), who.get("encoder", "")
+        place = f" (in {folder})" * (folder.casefold() not in ("", self.data.name.casefold()))
+        return f"{self.title}{place}{f': {encoder}' * bool(encoder)}"
 
     @property
     def lead(self) -> Group:
@@ -210,5 +219,6 @@ class Summary:
     @property
     def columns(self) -> list[str]:
         """The few metrics that sum a run up, of those that were measured."""
-        named = (metric for metric, term in self.terms.items() if term.column)
+        two = any(len(panel.data.class_names) == 2 for panel in self.panels)
+        named = (m for m, term in self.terms.items() if term.column and two >= term.of_two_classes)
         return [m for m in named if any(len(g.headline(m)[0].values) for g in self.groups)]

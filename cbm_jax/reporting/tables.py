@@ -34,7 +34,7 @@ def measures(summary: Summary, *, headline: bool) -> dict[str, list[dict[str, An
                 continue
             panels = []
             for panel in summary.panels:
-                chance = panel.lead.chance(metric, variant) if term.chance is None else term.chance
+                chance = panel.lead.chance(metric, variant)
                 panels.append((chance, [group.spread(metric, variant) for group in panel.groups]))
             rows.append({"metric": metric, "variant": variant, "term": term, "panels": panels})
     return grouped(rows, lambda row: row["term"].section)

@@ -14,7 +14,6 @@ from cbm_jax.auditing.measures.removal import APART
 from cbm_jax.auditing.scores import dotted
 from cbm_jax.reporting.signals import Attribute
 from cbm_jax.reporting.summary import Group
-from cbm_jax.settings.groups import AuditSettings
 from data_pipelines.dataset import Description
 
 LEAST_AUC, LEAST_REMOVED, MOST_LOST = 0.7, 0.9, 0.1
@@ -201,7 +200,7 @@ def _shortcuts(concept: Attribute) -> Iterator[Reason]:
 
 def sharing_limits(group: Group) -> tuple[float, float]:
     methods = set(map(str, group.arrays("evidence_method")))
-    return LRP_LIMITS if methods <= {AuditSettings.method[0]} else OTHER_LIMITS
+    return LRP_LIMITS if methods <= {"thesis"} else OTHER_LIMITS
 
 
 def sharing(concept: Attribute) -> Iterator[Reason]:

@@ -22,7 +22,7 @@ from data_pipelines.errors import InputError, check_format, listing
 from data_pipelines.files import read_json, remove_drafts, write_json
 from data_pipelines.options import Options
 
-FORMAT = 2
+FORMAT = 3
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 _OURS = ("checkpoints", "arrays", "figures", "report.html", "results.csv", "summary.csv", "data")
 
@@ -35,6 +35,14 @@ class DataRecord:
     options: Options
     fingerprint: str
     description: Description
+
+    @property
+    def folder(self) -> str:
+        """The name of the folder that holds it, if it was read from files."""
+        if "/" not in (self.source or ""):
+            return ""
+        path = Path(str(self.source))
+        return path.parent.name if path.suffix else path.name
 
 
 @dataclasses.dataclass(frozen=True)

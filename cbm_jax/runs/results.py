@@ -21,6 +21,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, read_json, write_csv, write_json
 
 IDENTITY = ("member", "dataset", "predictor_dataset", "mode", "bottleneck", "seed", "scored_on")
+ORIGIN = ("encoder", "folder")  # The encoder in words, and the name of the dataset's folder.
 _INDEX = "index.json"
 
 
@@ -31,6 +32,8 @@ class Scorecard:
     identity: dict[str, Any]  # `IDENTITY`, and the swept settings
     scores: Scores
     inputs: str = ""  # A digest of whatever decides the scores, to tell when they can be kept.
+    # While the audit is unfinished: by each step that has ended, its part of the scores.
+    steps: dict[str, Scores] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Results:
             {name: card.identity[name] for name in IDENTITY}
             | row._asdict()
             | {name: card.identity[name] for name in more}
+            | {name: card.identity.get(name, "") for name in ORIGIN}
             for card in self.cards
             for row in card.scores.rows
         ]
@@ -66,7 +70,8 @@ class Results:
 
 def save_card(path: Path, card: Scorecard) -> None:
     scores = card.scores
-    text = json.dumps([card.identity, card.inputs, scores.rows, scores.skipped, FORMAT])
+    steps = {name: [s.rows, list(s.arrays), s.skipped] for name, s in card.steps.items()}
+    text = json.dumps([card.identity, card.inputs, scores.rows, scores.skipped, FORMAT, steps])
     with atomic(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, scorecard=np.array(text), **scores.arrays)  # type: ignore[arg-type]
 
@@ -79,7 +84,12 @@ def load_card(path: Path) -> Scorecard:
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is missing or damaged. Run the audit again.") from error
     scores = Scores([Row(*row) for row in rows], arrays, skipped)
-    return Scorecard(identity, scores if version else migrated_scores(scores, identity), inputs)
+    steps = {
+        step: Scores([Row(*row) for row in own], {name: arrays[name] for name in names}, why)
+        for step, (own, names, why) in (version[1] if version[1:] else {}).items()
+    }
+    scores = scores if version else migrated_scores(scores, identity)
+    return Scorecard(identity, scores, inputs, steps)
 
 
 def write_results(folder: RunFolder, results: Results, files: Sequence[str]) -> None:

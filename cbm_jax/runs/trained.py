@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
@@ -32,6 +33,7 @@ from data_pipelines.storage.local import local_copy
 
 BACKBONE_FILE = "frozen_encoder.safetensors"
 MOMENTS_FILE = "frozen_moments.npz"
+CHOICE_FILE = "reads_whole.json"
 
 
 def levels_file(checkpoints: Path, variant: Variant) -> Path:
@@ -85,7 +87,7 @@ class TrainedRun:
             raise InputError(f"{folder.shown} holds scores of arrays, and no trained model.")
         self._finished = functools.lru_cache(maxsize=2)(Chunk.finished)
         self._backbone = functools.lru_cache(maxsize=1)(
-            lambda architecture, path: pretrained(architecture, str(local_copy(path)))
+            lambda plan, path: jax.device_put(pretrained(plan, str(local_copy(path))))
         )
 
     def swept(self) -> list[str]:
@@ -186,7 +188,10 @@ class TrainedRun:
             data.labelled_by,
             data.white_level,
         )
-        return Model(jax.device_put(variables), levels, blueprint)
+        placed = jax.tree.map(
+            lambda x: x if isinstance(x, jax.Array) else jnp.asarray(x), variables
+        )
+        return Model(placed, levels, blueprint)
 
     def checksums(self, entry: Entry) -> list[Any]:
         """They change whenever this model's weights do."""

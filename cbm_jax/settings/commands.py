@@ -25,8 +25,8 @@ TRAIN = (TrainSettings, DataSettings, ExecutionSettings, ClusterSettings)
 AUDIT = (MeasureSettings, AuditSettings, ClusterSettings)
 _SOURCES = (
     "random_cards, poker_cards, class_level_cards, unseen_hands, blackjack, mixed_blackjack, the "
-    "path of a table or of a stored dataset, or cub:DIR, chexpert:DIR, skincon:DIR, cards:DIR "
-    "or tfds:DIR"
+    "path of a table, of a YOLO data.yaml or of a stored dataset, or cub:DIR, chexpert:DIR, "
+    "skincon:DIR, cards:DIR or tfds:DIR"
 )
 
 
@@ -84,7 +84,7 @@ class ExplainSettings(Settings):
     """Maps"""
 
     method: tuple[str, ...] = option(
-        AuditSettings.method, "A row of maps for each.", choices=METHODS
+        (), "A row of maps for each. The default is the same as the audit's.", choices=METHODS
     )
     concepts: tuple[str, ...] = option((), "The default is those found present, strongest first.")
     out: str = option("runs/explanations", "The folder that gets a PNG for each image.")

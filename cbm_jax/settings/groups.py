@@ -7,7 +7,16 @@ from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
-from cbm_jax.registry import BOTTLENECKS, ENCODERS, MEASURES, METHODS, POLICIES, PREDICTORS, REPAIRS
+from cbm_jax.registry import (
+    BOTTLENECKS,
+    ENCODERS,
+    HEADS,
+    MEASURES,
+    METHODS,
+    POLICIES,
+    PREDICTORS,
+    REPAIRS,
+)
 from cbm_jax.settings.augmentations import AUGMENTATIONS
 from cbm_jax.settings.fields import Own, Settings, option
 from cbm_jax.settings.modes import MODES
@@ -107,7 +116,8 @@ class TrainSettings(Settings):
     preset: str | None = option(
         None,
         "Where unset settings come from. The default is 'quick' for cards, for an --image_size "
-        "or arrays under 64 pixels, and with a chosen encoder; otherwise it is 'photos'.",
+        "or arrays under 64 pixels, and with any chosen encoder but convnet; otherwise it is "
+        "'photos'.",
         choices=PRESET_NAMES,
     )
     modes: tuple[str, ...] = option(tuple(MODES)[:3], "Ways of training.", choices=tuple(MODES))
@@ -143,18 +153,28 @@ class TrainSettings(Settings):
     seeds: tuple[int, ...] = option(
         (), "As 0,1,2 or 0-4. The default presets have three.", least=0, most=LARGEST_SEED
     )
-    encoder: Any = option(None, "The network that reads concepts.", choices=ENCODERS, own=MODULE)
-    head: str | None = option(
+    encoder: Any = option(
         None,
-        "The head of an encoder that has several. 'global' sees the whole image; 'local' scores "
-        "each position and takes the best, which favours locality by construction.",
+        "The network that reads concepts. For photographs the default is dinov2_small, frozen. "
+        "One that you name is trained whole, unless you add --freeze_encoder.",
+        choices=ENCODERS,
+        own=MODULE,
+    )
+    head: Any = option(
+        None,
+        "How a pretrained encoder's features are read. 'patches' scores each patch and pools the "
+        "scores; 'pooled' reads one vector for the whole image; 'auto' is 'patches', with that "
+        "vector too for each attribute that validates better so. The default is 'auto' for a "
+        "frozen encoder, and 'pooled' otherwise. 'local' and 'global' are the compact encoder's.",
+        choices=(*HEADS, "local", "global"),
+        own=Own("an instance of core.Head", _having("reads_grid")),
     )
     weights: str | None = option(
         None,
         "The encoder's start: a safetensors or PyTorch file, a Hugging Face name, or 'none'.",
     )
     freeze_encoder: bool = option(
-        False, "Train only the last layer of the encoder, on features that are computed once."
+        False, "Train only the head of the encoder, on features that are computed once."
     )
     epochs: int | None = option(
         None, "The most epochs of any stage that sees images.", least=1, most=MOST_EPOCHS
@@ -275,6 +295,11 @@ class MeasureSettings(Settings):
     measures: tuple[Any, ...] = option(
         tuple(MEASURES), "Accuracy is always among them.", choices=MEASURES, own=_FUNCTION
     )
+    positive_class: str | None = option(
+        None,
+        "Of two classes, the one whose recall is the sensitivity. The default is the one called "
+        "yes, true, positive or 1, or else the rarer.",
+    )
     ois_protocol: tuple[str, ...] = option(
         ("paired",),
         "'paired' scores perfect concepts 0. 'reference' follows the original code, and "
@@ -291,8 +316,9 @@ class AuditSettings(Settings):
         (), "Datasets to score on besides a model's own. Concepts and classes match by name."
     )
     method: tuple[Any, ...] = option(
-        ("thesis",),
-        "The attribution methods whose maps are scored.",
+        (),
+        "The attribution methods whose maps are scored. The default is 'patches' for a head that "
+        "scores each patch, and the LRP rules of the 'thesis' otherwise.",
         choices=METHODS,
         own=Own("an attribution.Method", _having("explainer")),
     )
@@ -302,8 +328,11 @@ class AuditSettings(Settings):
         choices=POLICIES,
         own=_FUNCTION,
     )
-    audit_samples: int = option(
-        600, "Test images that are explained and masked. The other measures use all.", least=1
+    audit_samples: int | None = option(
+        None,
+        "Test images that are explained and masked; the other measures use all. The default is "
+        "600. With a frozen encoder, fewer are masked, to cost a fraction of its one pass.",
+        least=1,
     )
     shared_places: Any = option(
         None,
@@ -323,3 +352,7 @@ class AuditSettings(Settings):
     expert_error: float = option(
         0.1, "How often the expert is wrong, in the extra intervention curve.", least=0, most=1
     )
+
+    @property
+    def samples(self) -> int:
+        return self.audit_samples or 600

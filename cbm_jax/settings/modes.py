@@ -20,8 +20,11 @@ MODES = {
         learns_concepts=False,
     ),
 }
+NO_TASK = "concepts"  # The one mode of a dataset that has no label.
 
 
 def mode_named(name: str) -> Mode:
     """A model from another framework has a name of its own, and has learned concepts."""
+    if name == NO_TASK:
+        return Mode("only the concepts are learned, as the data has no label")
     return MODES.get(name, Mode(""))

@@ -6,6 +6,7 @@ A run folder stores its plan, so a later change to a preset cannot change what t
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from cbm_jax.settings.augmentations import AUGMENTATIONS, Augmentation
 from data_pipelines.schema import ConceptSchema
@@ -47,10 +48,12 @@ class Recipe:
     batch_size: int = 32
     concept_scale: str = "concepts"
     concept_balance: str = "none"
+    class_balance: bool = False  # Whether each class has the same weight in the label's loss.
     keep_best: str = "loss"
     augmentation: Augmentation = AUGMENTATIONS["none"]
     train_interventions: float = 0.0
     bias_rate: float = 1.0  # How many times faster than the kernels the biases learn.
+    predictor_decay: float | None = None  # Under AdamW, that of all but the encoder, if it differs.
     most_predictor_rate: float | None = None  # A cap on the rate of the predictor alone.
 
 
@@ -70,10 +73,19 @@ class Architecture:
     standardised: bool = False  # A frozen encoder's last layer trains on standardised features.
     exclusive_groups: tuple[tuple[int, ...], ...] = ()
     features: int = 0  # The length of vector inputs, which have an image size of (0, 0).
+    reads_grid: bool = False  # Whether the head reads each patch, and not only the pooled vector.
+    padding: int = 0  # If not 0, black rows and columns of squares of this side are not shown.
+    fields: tuple[tuple[str, Any], ...] = ()  # Of the encoder's module, from its weights' config.
 
     @property
     def has_pixels(self) -> bool:
         return not self.features
+
+    @property
+    def words(self) -> str:
+        """What tables call the encoder."""
+        has_head = self.reads_grid or self.frozen or self.encoder == "compact"
+        return f"{'frozen ' * self.frozen}{self.encoder}{f', {self.head} head' * has_head}"
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -13,7 +13,8 @@ from data_pipelines.errors import InputError, listing
 Defaults = dict[str, Any]
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 HIDDEN = 128  # The predictor's hidden units.
-PRETRAINED: Defaults = {"encoder": "dinov2_small", "freeze_encoder": True}  # Reports suggest it.
+PRETRAINED: Defaults = {"encoder": "dinov2_small", "freeze_encoder": True}  # For photographs.
+SMALLEST_PRETRAINED = 112  # In pixels. A smaller image has too few patches.
 _CARD_KINDS = ("random_cards", "poker_cards", "class_level_cards")
 _SMALLEST_PHOTOGRAPH = 64
 _BASE: Defaults = {
@@ -42,7 +43,7 @@ def _one_cycle(learning_rate: float, epochs: int, weight_decay: float, **rest: A
     )
 
 
-def _laptop(concepts: Defaults, joint_epochs: int, **rest: Any) -> Defaults:
+def _laptop(concepts: Defaults, joint_epochs: int, balanced: bool = True, **rest: Any) -> Defaults:
     predictor = _one_cycle(0.01, 30, 0.1)
     joint = concepts | {"epochs": joint_epochs, "concept_weight": 30.0}
     # Raw logits are large and nearly all negative, so the usual rates kill a predictor's ReLUs.
@@ -59,11 +60,13 @@ def _laptop(concepts: Defaults, joint_epochs: int, **rest: Any) -> Defaults:
         "joint_logit": joint_logit,
         "standard": joint_logit,
     }
+    for name in stages.keys() - {"concepts"} if balanced else ():
+        stages[name] = stages[name] | {"class_balance": True}
     usual = {"deck": "large_index", "seeds": 3, "least_steps": 800, **_grey(0.5, 0.25)}
     return _BASE | usual | {"stages": stages} | rest
 
 
-def _quick(kind: str, large: bool, pretrained: bool, frozen: bool) -> Defaults:
+def _quick(kind: str, large: bool, pretrained: bool) -> Defaults:
     rate = 0.02 if not large else 3e-4 if pretrained else 3e-3
     cards = kind in _CARD_KINDS
     concepts = _one_cycle(rate, 4 if cards else 10, 0.05, augmentation="none" if cards else "shift")
@@ -71,8 +74,9 @@ def _quick(kind: str, large: bool, pretrained: bool, frozen: bool) -> Defaults:
         # Adding up cards is learned by rote unless the hands are many and the decay is strong.
         concepts = _one_cycle(0.005, 10, 0.3)
     return _laptop(
-        _FROZEN if frozen else concepts,
-        _FROZEN["epochs"] if frozen else 7 if cards else 10,
+        concepts,
+        7 if cards else 10,
+        balanced=not cards and kind != "blackjack",
         encoder="compact",
         head="local" if cards else "global",
         image_size=64,
@@ -80,15 +84,25 @@ def _quick(kind: str, large: bool, pretrained: bool, frozen: bool) -> Defaults:
     )
 
 
-def _photos(large: bool, pretrained: bool, frozen: bool) -> Defaults:
+def _photos(large: bool, pretrained: bool) -> Defaults:
     rate = 0.005 if not large else 3e-4 if pretrained else 3e-3
-    concepts = _FROZEN if frozen else _one_cycle(rate, 20, 0.05, augmentation="photos")
+    concepts = _one_cycle(rate, 20, 0.05, augmentation="shift")
     return _laptop(concepts, concepts["epochs"], encoder="convnet", image_size=64)
 
 
 # Standardised features have no mean, so a rare concept's low odds must all come from its bias.
 _FROZEN = _one_cycle(4e-3, 40, 0.2, batch_size=128, bias_rate=3.0, usual_samples=2500)
+_PATCHES = _one_cycle(0.01, 8, 3.0, predictor_decay=0.05, decay_samples=2000)
 _FEWEST_SAMPLES = 200
+
+
+def _frozen(preset: Defaults, reads_grid: bool) -> Defaults:
+    """The same preset, with stages that suit a head on a frozen backbone."""
+    concepts = _PATCHES if reads_grid else _FROZEN
+    stages = _laptop(concepts, concepts["epochs"])["stages"]
+    if reads_grid:  # Where no predictor learns beside it, a head needs fewer steps.
+        stages["concepts"] = concepts | {"least_steps": 400}
+    return preset | {"stages": stages}
 
 
 def for_data(stage: Defaults, samples: int, lone_share: float) -> Defaults:
@@ -96,7 +110,8 @@ def for_data(stage: Defaults, samples: int, lone_share: float) -> Defaults:
 
     The decay is a prior, which counts for less as the samples add up. More samples also make more
     steps, which can be smaller. Its `bias_rate` is for yes-or-no concepts, which are `lone_share`
-    of the columns. Categorical ones validated better without it.
+    of the columns. Categorical ones validated better without it. `decay_samples` is likewise, for
+    the decay alone.
     """
     stage = dict(stage)
     if usual := stage.pop("usual_samples", None):
@@ -104,6 +119,9 @@ def for_data(stage: Defaults, samples: int, lone_share: float) -> Defaults:
         for name, factor in (("learning_rate", ratio**0.5), ("weight_decay", ratio)):
             stage[name] = float(f"{stage[name] * factor:.2g}")
         stage["bias_rate"] = round(1 + (stage["bias_rate"] - 1) * lone_share, 1)
+    if usual := stage.pop("decay_samples", None):
+        ratio = usual / max(samples, _FEWEST_SAMPLES)
+        stage["weight_decay"] = float(f"{stage['weight_decay'] * ratio**0.5:.2g}")
     return stage
 
 
@@ -207,6 +225,7 @@ def find_preset(
     published: Defaults | None = None,
     pretrained: bool = False,
     frozen: bool = False,
+    reads_grid: bool = False,
 ) -> Defaults:
     """The preset called `name`, for a dataset of this kind.
 
@@ -216,11 +235,13 @@ def find_preset(
       published: If an encoder with published weights was asked for, their `image_size`, `mean`
         and `std`.
       pretrained: Whether training starts from weights.
-      frozen: Whether only the last layer trains.
+      frozen: Whether only the head trains.
+      reads_grid: Whether the head reads each patch.
     """
     if name in ("quick", "photos"):
-        case = (published is not None, pretrained, frozen)
+        case = (published is not None, pretrained)
         preset = _quick(kind, *case) if name == "quick" else _photos(*case)
+        preset = _frozen(preset, reads_grid) if frozen else preset
         return preset | (published if published and pretrained else {})
     kind = kind if name == "thesis" else name.removeprefix("thesis_")
     if kind not in _THESIS:

@@ -114,7 +114,7 @@ class Study:
     images: list[_ImageTable] = dataclasses.field(default_factory=list)
     games: Annotated[StrictInt, Field(ge=2)] = 15
     prepared_games: StrictInt = 100
-    method: Annotated[str, _among(METHODS)] = "guided_grad_cam"
+    method: Annotated[str, _among(METHODS)] | None = None
     seed: _Count = 0
     questionnaires: list[_Questionnaire] = dataclasses.field(default_factory=lambda: ["scs"])
     items: dict[_Questionnaire, Annotated[list[str], Field(min_length=10, max_length=10)]] = (

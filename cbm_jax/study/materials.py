@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from cbm_jax.auditing.maps import saliency_maps
-from cbm_jax.models.model import Model, decoder_of, encode
+from cbm_jax.models.model import Model, decoder_of, encode, scores_patches
 from cbm_jax.reporting.drawing import map_colours
 from cbm_jax.study.adviser import stored_adviser
 from cbm_jax.study.database import Database
@@ -53,7 +53,8 @@ def prepare(
             keep(f"image/{key}", sample.for_people(), _LARGEST_PICTURE)
             for name in sorted(mapped):
                 copies = np.stack([sample.image] * len(every))
-                maps = saliency_maps(models[name], study.method, copies, every)
+                usual = "patches" if scores_patches(models[name]) else "guided_grad_cam"
+                maps = saliency_maps(models[name], study.method or usual, copies, every)
                 for concept, relevance in enumerate(maps.sum(-1)):
                     colours = (255 * map_colours(relevance, None)).round().astype(np.uint8)
                     keep(f"map/{key}/{concept}/{name}", colours, _LARGEST_MAP)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from cbm_jax.study.definition import Study
 from data_pipelines.dataset import Description, Split
 from data_pipelines.errors import InputError, suggestion
 from data_pipelines.generators import blackjack_rules as rules
-from data_pipelines.images import prepare, read_image
+from data_pipelines.images.placement import on_patches, patch_of, prepare_file
 from data_pipelines.schema import value_name
 
 SCREEN_SIZE = 640
@@ -50,15 +51,22 @@ def from_split(
     }
 
 
+def for_screen(description: Description) -> tuple[tuple[int, int], str]:
+    """A size and a fit at which an image has the same place on its canvas as the model's has."""
+    (height, width), patch = description.image_size, patch_of(description.fit)
+    scale = SCREEN_SIZE / max(height, width)
+    scale = math.ceil(scale) if patch else scale
+    fit = on_patches(int(patch * scale)) if patch else description.fit
+    return (round(height * scale), round(width * scale)), fit
+
+
 def from_file(entry: Mapping[str, Any], folder: Path, description: Description) -> Sample:
     """One of the study file's `images`."""
     where = f"The image {entry['path']}"
-    picture = read_image(folder / entry["path"], description.white_level)
-    size, fit = description.image_size, description.fit
-    height, width = (round(side * SCREEN_SIZE / max(size)) for side in size)
+    path, scale = folder / entry["path"], (description.equalize, description.white_level)
     return Sample(
-        prepare(picture, size, fit, description.equalize),
-        functools.partial(prepare, picture, (height, width), fit, description.equalize),
+        prepare_file(path, description.image_size, description.fit, *scale),
+        functools.partial(prepare_file, path, *for_screen(description), *scale),
         _place(f"{where} has the label", entry["label"], description.class_names),
         _truth(where, entry.get("concepts", {}), description),
     )

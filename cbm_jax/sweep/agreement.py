@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -46,6 +47,13 @@ def from_each_host(first: int = 0, second: int = 0) -> np.ndarray:
 
 def wait_for_all_hosts() -> None:
     from_each_host()
+
+
+def gathered(own: Any) -> np.ndarray:
+    """Each host's array, with the hosts first."""
+    with in_step():
+        own = np.asarray(own)
+        return own[None] if jax.process_count() == 1 else multihost_utils.process_allgather(own)
 
 
 def on_any_host(*flags: bool) -> list[bool]:

@@ -1,4 +1,4 @@
-"""How often each concept is present in the training split, and what follows from that."""
+"""How often each concept and class is present in the training split, and what follows from that."""
 
 from __future__ import annotations
 
@@ -15,6 +15,13 @@ def balance_ratios(concepts: np.ndarray) -> np.ndarray:
     positives, negatives = (concepts == 1).sum(0), (concepts == 0).sum(0)
     both = (positives > 0) & (negatives > 0)
     return np.where(both, negatives / np.maximum(positives, 1), 1).astype(np.float32)
+
+
+def class_weights(labels: np.ndarray, classes: int) -> tuple[float, ...]:
+    """Under these, each class that occurs counts alike, and the samples' mean weight is 1."""
+    counts = np.bincount(labels, minlength=classes)
+    even = len(labels) / np.count_nonzero(counts)
+    return tuple(np.where(counts > 0, even / counts.clip(min=1), 1).tolist())
 
 
 def warn_of_constant_concepts(concepts: np.ndarray, names: Sequence[str], dataset: str) -> None:

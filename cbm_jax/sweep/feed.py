@@ -50,7 +50,7 @@ class Feed:
 
     def __post_init__(self) -> None:
         inputs, concepts, labels, by_member = self.samples
-        resident = None if self.stream or by_member else inputs
+        resident = None if self.stream or by_member else np.asarray(inputs)
         self.shared: Batch = self.layout.put(Batch(resident, concepts, labels), EVERYWHERE)
         spare = self.layout.padded(len(self.seeds)) - len(self.seeds)
         self._seeds = [*self.seeds, *[self.seeds[-1]] * spare]

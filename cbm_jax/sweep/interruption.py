@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 import signal
+import socket
 import threading
 from collections.abc import Iterator
 from types import FrameType
 
 from data_pipelines.progress import log
+
+_PATIENCE = 6  # seconds
+_busy: list[bool] = []
 
 
 class Interrupted(KeyboardInterrupt):
@@ -61,3 +66,49 @@ def deferred_signals() -> Iterator[list[int]]:
             listener.deferring -= 1
         if listener.received and not listener.deferring:
             raise Interrupted(listener.received[0])
+
+
+@contextlib.contextmanager
+def saving() -> Iterator[None]:
+    """Around what must not be cut off: a checkpoint, or a job whose hosts stop together."""
+    _busy.append(True)
+    try:
+        yield
+    finally:
+        _busy.pop()
+
+
+@contextlib.contextmanager
+def stopping_promptly() -> Iterator[None]:
+    """Ends the process if a signal has gone unheeded for some seconds.
+
+    Python sees no signal while XLA compiles or runs one long program. Every file is written whole
+    or not at all, so this loses only the work since the last was saved.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    (listening, told), done = socket.socketpair(), threading.Event()
+    told.setblocking(False)
+
+    def watch() -> None:
+        while (number := listening.recv(1)) and number[0] not in (signal.SIGINT, signal.SIGTERM):
+            pass
+        while number and not done.wait(_PATIENCE):
+            if not _busy:
+                os.write(2, b"\ncbm-jax: Stopped. Run the same command again to go on.\n")
+                os._exit(128 + number[0])
+
+    before, watcher = (
+        signal.set_wakeup_fd(told.fileno()),
+        threading.Thread(target=watch, daemon=True),
+    )
+    watcher.start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        done.set()
+        told.close()
+        watcher.join()
+        listening.close()

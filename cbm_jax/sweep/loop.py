@@ -23,7 +23,7 @@ from cbm_jax.sweep.agreement import in_step, on_any_host
 from cbm_jax.sweep.balance import balance_ratios
 from cbm_jax.sweep.feed import Block, Feed, Samples
 from cbm_jax.sweep.history import History
-from cbm_jax.sweep.interruption import Interrupted
+from cbm_jax.sweep.interruption import Interrupted, saving
 from cbm_jax.sweep.judging import judged
 from cbm_jax.sweep.lanes import Lanes
 from cbm_jax.sweep.layout import EVERYWHERE, Layout, fetch
@@ -106,7 +106,10 @@ class Sweep:
                     states = []  # Frees their memory before the best weights are copied.
                 if finished or due or stopping:
                     leaves = jax.tree.leaves(lanes.join(states)) if states else []
-                    checkpoints.save(Snapshot(step, finished, history, lanes.join(best), leaves))
+                    with saving():
+                        checkpoints.save(
+                            Snapshot(step, finished, history, lanes.join(best), leaves)
+                        )
                     saved_at = time.monotonic()
                 if stopping:
                     raise Interrupted(signals[0] if signals else signal.SIGTERM)

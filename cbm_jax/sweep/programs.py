@@ -118,7 +118,7 @@ def predict(
         return jax.tree.map(lambda x: x[:, 0], logits)
 
     # Every call has one shape, so one program serves all splits but the smallest.
-    batch = setup.stage.recipe.batch_size if inputs.dtype == np.uint8 else 256 * layout.columns
+    batch = setup.stage.recipe.batch_size if len(inputs.shape) > 2 else 256 * layout.columns
     fitting = _BYTES_PER_PREDICTION_CALL // (batch * inputs[0].nbytes)
     batches = max(1, min(fitting, 8, -(-len(inputs) // batch)))
     sharding = layout.sharding(PartitionSpec(None, "data"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -54,6 +55,7 @@ class Setup:
     extra_loss: Loss | None = None
     remat: bool = False
     repair: Repair = NONE
+    class_weights: tuple[float, ...] | None = None
 
     def init(self, member: Hyperparameters, example: jax.Array, given: Variables) -> Carry:
         """`example` is a batch of inputs. Whatever `given` holds replaces random values."""
@@ -95,10 +97,11 @@ class Setup:
         """The stage's own loss, which also judges the epochs. `Recipe` gives its scale."""
         stage, recipe = self.stage, self.stage.recipe
         if not stage.concept_loss:
-            return core.task_loss()
+            return core.task_loss(self.class_weights)
         weight = self._concept_weight(member)
         balance = {"term": {"term_weights": ratios}, "positive": {"pos_weights": ratios}}
-        make = core.joint_loss if stage.task_loss else core.concept_loss
+        joint = functools.partial(core.joint_loss, class_weights=self.class_weights)
+        make: Any = joint if stage.task_loss else core.concept_loss
         loss = make(weight, **balance.get(recipe.concept_balance, {}))
         if recipe.concept_scale == "koh":
             return lambda outputs, batch: loss(outputs, batch) / (1 + weight)
@@ -145,6 +148,14 @@ class Setup:
         recipe, rate = self.stage.recipe, member.learning_rate
         if self.own_optimizer is not None:
             rules = [self.own_optimizer]
+        elif recipe.optimizer == "adamw" and recipe.predictor_decay is not None:
+            decays = {"encoder": member.weight_decay}
+            decays |= dict.fromkeys(("bottleneck", "predictor"), recipe.predictor_decay)
+            decayed = (
+                optax.add_decayed_weights(decay, functools.partial(_kernels, part=part))
+                for part, decay in decays.items()
+            )
+            rules = [optax.scale_by_adam(), *decayed, optax.scale(-rate)]
         elif recipe.optimizer == "adamw":
             rules = [optax.adamw(rate, weight_decay=member.weight_decay, mask=_kernels)]
         else:
@@ -174,5 +185,5 @@ def _predictor(params: Any) -> Any:
     return {part: part == "predictor" for part in params}
 
 
-def _kernels(params: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
+def _kernels(params: Any, part: str | None = None) -> Any:
+    return jax.tree.map_with_path(lambda at, x: x.ndim > 1 and part in (None, at[0].key), params)

@@ -75,7 +75,7 @@ def size_stage(
 ) -> Sizing:
     """`sample` is the shape of one input, and `samples` their number."""
     on_cpu, stage = jax.default_backend() == "cpu", setup.stage
-    sees_images, batch_size = sample.dtype == np.uint8, stage.recipe.batch_size
+    sees_images, batch_size = sample.ndim > 1, stage.recipe.batch_size
     columns = settings.devices_per_member if sees_images else 1
     if batch_size % columns:
         raise InputError(

@@ -13,6 +13,7 @@ from cbm_jax.reporting.verdicts import verdicts
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.results import Results, Scorecard
 from cbm_jax.workflows.inspecting import findings
+from data_pipelines.arrays import in_pieces
 from data_pipelines.dataset import Dataset
 from data_pipelines.files import write_csv
 from data_pipelines.marking import choose_images_to_mark
@@ -27,12 +28,16 @@ def results_of(
 ) -> Results:
     own = [data for (name, _), data in datasets.items() if name == data.name]
     risks = {data.name: risks_in_words(findings(data)) for data in own}
-    tests = {
-        data.name: hashlib.sha256(np.ascontiguousarray(data.splits["test"].inputs).data).hexdigest()
-        for data in datasets.values()
-    }
+    tests = {data.name: _digest(data.splits["test"].inputs) for data in datasets.values()}
     descriptions = {key: data.description for key, data in datasets.items()}
     return Results(cards, descriptions, swept, risks, tests)
+
+
+def _digest(inputs: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for piece in in_pieces(inputs):
+        digest.update(piece.data)
+    return digest.hexdigest()
 
 
 def write_to_mark(folder: RunFolder, results: Results, datasets: Datasets) -> None:
@@ -48,16 +53,16 @@ def write_to_mark(folder: RunFolder, results: Results, datasets: Datasets) -> No
         doubts = np.array([verdict.kind.doubt for verdict in found])
         wanted = (0.1 + doubts)[schema.attribute_of(len(names))]
         # Where every image has regions, this shows which would have been worth the work.
-        marked = np.asarray(train.marked.any(1))
-        done = None if marked[(train.concepts == 1).any(1)].all() else marked
-        for row in choose_images_to_mark(train.concepts, train.labels, _IMAGES, wanted, done):
-            present = np.flatnonzero(train.concepts[row] == 1)
+        marked, shown = np.asarray(train.marked.any(1)), train.concepts * data.description.placed
+        done = None if marked[(shown == 1).any(1)].all() else marked
+        for row in choose_images_to_mark(shown, train.labels, _IMAGES, wanted, done):
+            present = np.flatnonzero(shown[row] == 1)
             present = present[np.argsort(-wanted[present], kind="stable")]
             least = min(wanted[present[:_CONCEPTS_AN_IMAGE]])
             chosen = [names[j] for j in present if wanted[j] >= least]
             image, label = (
                 train.files[row] if train.files else "",
-                data.class_names[train.labels[row]],
+                data.class_names[train.labels[row]] if data.class_names else "",
             )
             rows.append([data.name, image, "train", int(row), label, "; ".join(chosen)])
     (folder.path / TO_MARK).unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cbm_jax.auditing.maps import saliency_maps
+from cbm_jax.auditing.maps import methods_for, saliency_maps
 from cbm_jax.metrics.checks import ratio
 from cbm_jax.models.importing import import_model
 from cbm_jax.models.model import Model, decoder_of, encode
@@ -21,12 +21,13 @@ from cbm_jax.settings.commands import ExplainSettings, ImageSettings, ModelSetti
 from cbm_jax.workflows.jobs import load_model
 from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.files import write_csv
-from data_pipelines.images import SUFFIXES, prepare, read_image
+from data_pipelines.images import SUFFIXES, read_image
+from data_pipelines.images.placement import prepare_file
 from data_pipelines.progress import progress_bar
 from data_pipelines.readers.tables import number, truth
 from data_pipelines.readers.vectors import read_unlabelled
 
-_BATCH = 256
+_BATCH = 48
 _MOST_MAPS = 6
 
 
@@ -106,8 +107,7 @@ def _image_batches(model: Model, given: Sequence[str]) -> Iterator[tuple[list[Pa
     with progress_bar("Images", len(files)) as bar:
         for first in range(0, len(files), _BATCH):
             paths = files[first : first + _BATCH]
-            opened = (read_image(path, blueprint.white_level) for path in paths)
-            yield paths, np.stack([prepare(image, *fitting) for image in opened])
+            yield paths, np.stack([prepare_file(p, *fitting, blueprint.white_level) for p in paths])
             bar.update(len(paths))
 
 
@@ -143,23 +143,33 @@ def predict(**flags: Any) -> str:
     model, out = _model(ModelSettings.pick(flags)), PredictSettings.pick(flags).out
     lines, rows = [], []
     for answer in _answers(model, ImageSettings.pick(flags)):
-        label = model.class_names[answer.task.argmax()]
+        label = [model.class_names[answer.task.argmax()]] if model.class_names else []
         found = ", ".join(
             f"{model.concept_names[j]} {answer.concepts[j]:.2f}"
             for j in _present(model, answer.concepts)
         )
-        lines.append(f"{answer.path}: {label} {answer.task.max():.2f} <- {found or 'no concept'}")
+        said = "".join(f"{name} {answer.task.max():.2f} <- " for name in label)
+        lines.append(f"{answer.path}: {said}{found or 'no concept'}")
         rows.append(
-            [str(answer.path), label, *np.round([*answer.concepts, *answer.task], 6).tolist()]
+            [str(answer.path), *label, *np.round([*answer.concepts, *answer.task], 6).tolist()]
         )
     if out:
         names = (
             *(f"concept:{n}" for n in model.concept_names),
             *(f"class:{n}" for n in model.class_names),
         )
-        write_csv(Path(out), ["image", "label", *names], rows)
+        write_csv(Path(out), ["image", *["label"] * bool(model.class_names), *names], rows)
         lines.append(f"Wrote {out}.")
     return printable("\n".join(lines))
+
+
+def _label(model: Model, answer: _Answer) -> tuple[str, np.ndarray]:
+    """The label in words, and each concept's share of its relevance."""
+    label = int(answer.task.argmax())
+    encoded, decoder = encode(model, answer.image[None]), decoder_of(model)
+    parts = concept_relevance(decoder, encoded, np.array([label]), "lrp0", answer.corrections)
+    words = f"{model.class_names[label]} {answer.task[label]:.2f}"
+    return words, ratio(parts[0][0], np.abs(np.hstack(parts)).sum())
 
 
 def explain(**flags: Any) -> str:
@@ -170,10 +180,7 @@ def explain(**flags: Any) -> str:
     named = [_concept_index(model, "--concepts", name) for name in settings.concepts]
     written: dict[Path, None] = {}
     for answer in _answers(model, ImageSettings.pick(flags)):
-        label = int(answer.task.argmax())
-        encoded, decoder = encode(model, answer.image[None]), decoder_of(model)
-        parts = concept_relevance(decoder, encoded, np.array([label]), "lrp0", answer.corrections)
-        shares = ratio(parts[0][0], np.abs(np.hstack(parts)).sum())
+        title, shares = _label(model, answer) if model.class_names else (answer.path.name, None)
         chosen = (
             named
             or _present(model, answer.concepts)[:_MOST_MAPS]
@@ -182,7 +189,7 @@ def explain(**flags: Any) -> str:
         copies = np.repeat(answer.image[None], len(chosen), axis=0)
         maps = {
             method: saliency_maps(model, method, copies, np.array(chosen), batch_size=3).sum(-1)
-            for method in settings.method
+            for method in methods_for(model, settings.method)
         }
         stems = (
             answer.path.stem + suffix
@@ -191,7 +198,6 @@ def explain(**flags: Any) -> str:
         path = next(
             p for stem in stems if (p := Path(settings.out, f"{stem}.explained.png")) not in written
         )
-        title = f"{model.class_names[label]} {answer.task[label]:.2f}"
         with styled():
             save(
                 explanation(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cbm_jax.runs.folder import Config, DataRecord, RunFolder
 from cbm_jax.settings.fields import check_names
 from cbm_jax.settings.groups import DataSettings, TrainSettings
-from cbm_jax.workflows.planning import preset_for
+from cbm_jax.workflows.choosing import preset_for
 from data_pipelines import sources
 from data_pipelines.adapting import resized
 from data_pipelines.dataset import Dataset
@@ -35,6 +35,7 @@ def load_dataset(data: str | os.PathLike[str], **settings: Any) -> Dataset:
     Args:
       data: Anything that `--data` takes, such as `"poker_cards"` or a table's path.
       **settings: The data flags, such as `image_size` and `num_samples`; and `preset`.
+        Photographs come at the default backbone's size, which is 224 pixels.
     """
     preset = TrainSettings(preset=settings.pop("preset", None))
     check_names(settings, [DataSettings])
@@ -59,6 +60,7 @@ def options_for(spec: str, settings: DataSettings, train: TrainSettings) -> list
     given: dict[str, Any] = dataclasses.asdict(settings) | {
         "image_size": settings.image_size or preset["image_size"],
         "num_samples": settings.num_samples or preset["num_samples"],
+        "patch": preset.get("patch", 0),
         "deck": settings.deck or preset["deck"],
         "backgrounds": settings.backgrounds and os.path.abspath(settings.backgrounds),  # noqa: PTH100
         "image_root": settings.image_root and os.path.abspath(settings.image_root),  # noqa: PTH100
@@ -76,9 +78,10 @@ def load_all(
     data: Data | Sequence[Data],
     settings: DataSettings,
     train: TrainSettings,
-    reader_version: int = Options.reader_version,
+    kept: Mapping[str, Any] | None = None,
 ) -> list[Loaded]:
-    items, found = as_list(data), []
+    """`kept` replaces some `Options`, for a run that has begun."""
+    items, found, kept = as_list(data), [], kept or {}
     dialled = any((*settings.cooccurrence, *settings.missing_cards))
     if dialled and not any(item in sources.TAKES_DIALS for item in items):
         raise InputError("--cooccurrence and --missing_cards need random_cards or poker_cards.")
@@ -89,12 +92,12 @@ def load_all(
             options = Options(
                 max(dataset.description.image_size),
                 deck=item.description.deck or Options.deck,
-                reader_version=reader_version,
+                reader_version=kept.get("reader_version", Options.reader_version),
             )
             found.append(_loaded(None, options, dataset))
         else:
             found += [
-                load_one(item, dataclasses.replace(options, reader_version=reader_version))
+                load_one(item, dataclasses.replace(options, **kept))
                 for options in options_for(item, settings, train)
             ]
     return found

@@ -70,7 +70,7 @@ def audit_model(
     measure, reading = MeasureSettings.pick(settings), DataSettings.pick(settings)
     audit, folder = AuditSettings.pick({"audit_samples": _SAMPLES} | settings), RunFolder(out)
     check_holds_no_models(folder)
-    [(_, dataset), *others] = load_all(data, reading, TrainSettings())
+    [(record, dataset), *others] = load_all(data, reading, TrainSettings(encoder="convnet"))
     if others:
         raise InputError("audit_model takes one dataset.")
 
@@ -84,7 +84,7 @@ def audit_model(
         for seed, own in enumerate(functions)
     )
     datasets = {(dataset.name, dataset.name): dataset}
-    results = results_of(external_cards(subjects), datasets)
+    results = results_of(external_cards(subjects, record.folder), datasets)
     write_external(folder, reading.record() | measure.record(), results, datasets)
     return folder.shown
 
@@ -106,12 +106,12 @@ def check_holds_no_models(folder: RunFolder) -> None:
         raise InputError(f"{folder.shown} holds a trained run. Choose another --out.")
 
 
-def external_cards(subjects: Iterable[Subject]) -> list[Scorecard]:
+def external_cards(subjects: Iterable[Subject], folder: str = "") -> list[Scorecard]:
     cards = []
     for subject in subjects:
         seed, name = subject.seed, subject.description.name
         identity = dict(zip(IDENTITY, (seed, name, name, "external", "", seed, name), strict=True))
-        cards.append(Scorecard(identity, audit_cohort([subject])[0][0]))
+        cards.append(Scorecard(identity | {"folder": folder}, audit_cohort([subject])[0]))
     return cards
 
 

@@ -14,6 +14,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.settings.groups import ClusterSettings
 from cbm_jax.sweep.agreement import from_each_host, together, wait_for_all_hosts
+from cbm_jax.sweep.interruption import saving
 from data_pipelines.buckets import children, resolve
 from data_pipelines.errors import InputError, listing
 from data_pipelines.files import remove, write_text
@@ -25,7 +26,7 @@ _PATIENCE = 5.0  # Seconds in which a network file system may not yet show anoth
 def on_all_hosts(settings: ClusterSettings, folder: RunFolder) -> Iterator[None]:
     """Around a job: joins the other hosts, if asked to, and stops when any of them does."""
     _join(settings)
-    with together():
+    with saving() if jax.process_count() > 1 else contextlib.nullcontext(), together():
         if jax.process_count() > 1:
             _check_shared(folder)
         yield

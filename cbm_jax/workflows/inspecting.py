@@ -55,9 +55,7 @@ def findings(data: Dataset) -> dict[str, Any]:
             for name, split in data.splits.items()
             if "group" in split.extras
         },
-        "classes": dict(
-            zip(classes, np.bincount(labels, minlength=len(classes)).tolist(), strict=True)
-        ),
+        "classes": {name: int(np.sum(labels == c)) for c, name in enumerate(classes)},
         "unknown_share": found.unknown_share,
         "region_share": float(located / max(np.sum(concepts == 1), 1)),
         "marked_images": {name: int(s.marked.any(1).sum()) for name, s in data.splits.items()},
@@ -91,7 +89,7 @@ def findings(data: Dataset) -> dict[str, Any]:
         "images_in_several_classes": across.in_several_classes,
         "brightest_pixel": across.brightest,
         "rare_concepts": [{"concept": names[j], "samples": count} for j, count in found.rare],
-        "class_level": found.class_level_share >= CLASS_LEVEL,
+        "class_level": bool(classes) and found.class_level_share >= CLASS_LEVEL,
         "class_level_share": found.class_level_share,
         "classes_sharing_concepts": [
             {"classes": [classes[c] for c in group], "samples": count}

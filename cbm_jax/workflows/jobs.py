@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cbm_jax.metrics.task import positive_class
 from cbm_jax.models.model import Model
 from cbm_jax.models.own import OwnParts
 from cbm_jax.reporting.page import write_report
+from cbm_jax.reporting.summary import Summary
+from cbm_jax.reporting.terminal import accuracy_tables
 from cbm_jax.runs.folder import RunFolder
+from cbm_jax.runs.results import Results
 from cbm_jax.runs.trained import TrainedRun
 from cbm_jax.settings.commands import AUDIT, DEFAULT_OUT, TRAIN
 from cbm_jax.settings.fields import check_names
@@ -28,6 +33,7 @@ from cbm_jax.workflows.datasets import Data
 from cbm_jax.workflows.hosts import compiling_into, is_primary, on_all_hosts, working_in
 from cbm_jax.workflows.training import Job
 from data_pipelines import sources
+from data_pipelines.errors import InputError
 from data_pipelines.places import shared_columns
 from data_pipelines.progress import log
 
@@ -82,18 +88,30 @@ def _train(
     ):
         job = Job(data, folder, *groups)
         for pipeline in job.pipelines if then_audit else ():  # A slip should show before training.
-            shared_columns(then_audit and then_audit[1].shared_places, pipeline.data.description)
+            assert then_audit
+            shared_columns(then_audit[1].shared_places, pipeline.data.description)
+            positive_class(pipeline.predictor_data.class_names, then_audit[0].positive_class)
+            if (
+                "patches" in then_audit[1].method
+                and not pipeline.experiment.architecture.reads_grid
+            ):
+                raise InputError("--method=patches needs --head=patches or auto.")
         if groups[2].dry_run:
-            print(job.describe())
+            print(job.describe(bool(then_audit)))
             return folder.shown
-        log.info("%s", job.describe())
+        if log.isEnabledFor(logging.INFO):
+            log.info("%s", job.describe(bool(then_audit)))
         with working_in(folder):
             job.run()
             if then_audit:
-                audit_run(TrainedRun(folder, job.own), *then_audit)
+                audit_run(TrainedRun(folder, job.own), *then_audit, _show_accuracy)
                 if is_primary():
                     write_report(folder)
     return folder.shown
+
+
+def _show_accuracy(results: Results) -> None:
+    log.info("%s\n", accuracy_tables(Summary(results)))
 
 
 def audit(
@@ -102,6 +120,7 @@ def audit(
     encoder: Any = None,
     bottleneck: Any = None,
     predictor: Any = None,
+    head: Any = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
     """Measures every model of a trained run, and returns the rows of `results.csv`.
@@ -111,27 +130,31 @@ def audit(
       encoder: The Linen module, if the run was trained with one of your own.
       bottleneck: Likewise; or a list, if there were several.
       predictor: Likewise.
+      head: Likewise.
       **settings: Any flag of `cbm-jax audit`.
     """
     check_names(settings, AUDIT)
     wanted = MeasureSettings.pick(settings), AuditSettings.pick(settings)
     with on_all_hosts(ClusterSettings.pick(settings), folder := RunFolder(out)):
-        trained = TrainedRun(folder, _own(encoder, bottleneck, predictor)[0])
+        trained = TrainedRun(folder, _own(encoder, head, bottleneck, predictor)[0])
         with working_in(folder):
-            return audit_run(trained, *wanted).table()
+            return audit_run(trained, *wanted, _show_accuracy).table()
 
 
-def load_model(out: Folder = DEFAULT_OUT, *, encoder: Any = None, **columns: Any) -> Model:
+def load_model(
+    out: Folder = DEFAULT_OUT, *, encoder: Any = None, head: Any = None, **columns: Any
+) -> Model:
     """Loads one model of a run, at its best epoch.
 
     Args:
       out: The run folder.
       encoder: The Linen module, if the run was trained with one of your own.
+      head: Likewise.
       **columns: Values of `results.csv` that pick one model, such as `mode="joint", seed=0`. If
         several match, the error lists them. For a `bottleneck` or `predictor` of your own, give the
         object itself.
     """
-    own, given = _own(encoder, *(columns.get(name) for name in ("bottleneck", "predictor")))
+    own, given = _own(encoder, head, *(columns.get(name) for name in ("bottleneck", "predictor")))
     for name in ("bottleneck", "predictor"):
         if not isinstance(columns.get(name), str | None):
             columns[name] = given[name][0]
@@ -139,8 +162,12 @@ def load_model(out: Folder = DEFAULT_OUT, *, encoder: Any = None, **columns: Any
     return trained.load(trained.pick(columns))
 
 
-def _own(encoder: Any, bottleneck: Any, predictor: Any) -> tuple[OwnParts, dict[str, Any]]:
+def _own(
+    encoder: Any, head: Any, bottleneck: Any, predictor: Any
+) -> tuple[OwnParts, dict[str, Any]]:
     """The objects among these, and the names that they all go by."""
-    parts = {"encoder": encoder, "bottleneck": bottleneck, "predictor": predictor}
+    parts = {"encoder": encoder, "head": head, "bottleneck": bottleneck, "predictor": predictor}
     given = TrainSettings.pick({k: v for k, v in parts.items() if not isinstance(v, str)})
-    return OwnParts.among(given.encoder, given.bottleneck, given.predictor), given.record()
+    return OwnParts.among(
+        given.encoder, given.bottleneck, given.predictor, given.head
+    ), given.record()

@@ -14,11 +14,11 @@ import numpy as np
 from cbm_jax import core
 from cbm_jax.core.model import Variables
 from cbm_jax.core.schema import Schema
-from cbm_jax.encoders.layers import LastLayer
 from cbm_jax.metrics import logit_levels
 from cbm_jax.models.assembly import make_network
+from cbm_jax.models.frozen import head_alone
 from cbm_jax.models.own import OwnParts
-from cbm_jax.registry import BOTTLENECKS, ENCODERS
+from cbm_jax.registry import BOTTLENECKS
 from cbm_jax.repair.base import NONE
 from cbm_jax.runs.checkpoints import Chunk, chunks_of
 from cbm_jax.runs.trained import levels_file
@@ -27,6 +27,7 @@ from cbm_jax.settings.groups import ExecutionSettings, TrainSettings
 from cbm_jax.settings.plan import Experiment, Stage, Variant
 from cbm_jax.sweep import programs
 from cbm_jax.sweep.agreement import in_step, on_any_host, wait_for_all_hosts
+from cbm_jax.sweep.balance import class_weights
 from cbm_jax.sweep.feed import Samples
 from cbm_jax.sweep.history import History
 from cbm_jax.sweep.lanes import Lanes
@@ -57,7 +58,7 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         self.inputs = EncoderInputs(self.experiment.architecture, self.data, self.folder)
-        self.repairs = Repairs(self.settings, self.data)
+        self.repairs = Repairs(self.settings, self.data, self.experiment.architecture.frozen)
         self._logits = functools.cache(self._compute_logits)
         self.setups = {stage: self._setup(stage) for stage in self.experiment.stages}
         self.sizings = {stage: self._sizing(stage) for stage in self.experiment.stages}
@@ -68,6 +69,7 @@ class Pipeline:
     def train(self) -> None:
         """Skips whatever is finished, and resumes whatever was begun."""
         self.repairs.announce()
+        self.inputs.read_all()
         for stage in self.experiment.stages:
             chunks = self._chunks(stage)
             waiting = [chunk for chunk in chunks if chunk.finished() is None]
@@ -100,15 +102,18 @@ class Pipeline:
             exclusive = network.exclusive if stage.inputs == "logits" else ()
             network = network.clone(encoder=None, exclusive=exclusive)
         elif architecture.frozen:
-            width = network.bottleneck.input_size(architecture.num_concepts)
-            layer = LastLayer(width, ENCODERS[architecture.encoder].last_layer)
-            network = network.clone(encoder=layer)
+            network = network.clone(encoder=head_alone(architecture, network.encoder))
         steps = len(self._dataset(stage).splits["train"]) // stage.recipe.batch_size
         optimizer = self.settings.optimizer if stage.recipe.optimizer == CUSTOM else None
         extra_loss = self.settings.extra_loss if stage.sees_images else None
         remat = self.execution.remat
         repair = self.repairs.named[stage.repair] if stage.sees_images else NONE
-        return Setup(network, stage, architecture, steps, optimizer, extra_loss, remat, repair)
+        weights = None
+        if stage.recipe.class_balance:
+            labels = self._dataset(stage).splits["train"].labels
+            weights = class_weights(labels, architecture.num_classes)
+        parts = (optimizer, extra_loss, remat, repair, weights)
+        return Setup(network, stage, architecture, steps, *parts)
 
     def _check_has_no_weights(self, variant: Variant) -> None:
         logits = np.zeros((1, self.experiment.architecture.num_concepts), np.float32)
@@ -136,7 +141,7 @@ class Pipeline:
             self._samples(stage, self._dataset(stage).splits[name], chunk)
             for name in ("train", "val")
         )
-        starts_trained = stage.sees_images and not self.experiment.architecture.frozen
+        start = self.inputs.start(self.setups[stage].network) if stage.sees_images else {}
         sweep = Sweep(
             self.setups[stage],
             sizing.layout,
@@ -151,7 +156,7 @@ class Pipeline:
         began = time.monotonic()
         history = sweep.run(
             title,
-            self.inputs.pretrained if starts_trained else {},
+            start,
             chunk,
             self.execution.checkpoint_seconds,
             functools.partial(self._call_back, stage, chunk),

@@ -11,11 +11,10 @@ from cbm_jax.registry import BOTTLENECKS, ENCODERS, PREDICTORS
 from cbm_jax.settings.augmentations import AUGMENTATIONS
 from cbm_jax.settings.fields import CUSTOM
 from cbm_jax.settings.groups import TrainSettings
-from cbm_jax.settings.modes import MODES
+from cbm_jax.settings.modes import MODES, NO_TASK
 from cbm_jax.settings.plan import (
     SWEPT,
     USUAL,
-    Architecture,
     Experiment,
     Hyperparameters,
     Recipe,
@@ -23,13 +22,11 @@ from cbm_jax.settings.plan import (
     Variant,
 )
 from cbm_jax.settings.presets import (
-    HIDDEN,
     Defaults,
-    default_preset,
-    find_preset,
     for_data,
     vector_preset,
 )
+from cbm_jax.workflows.choosing import architecture_for, preset_for, with_encoder
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.progress import log
@@ -48,21 +45,6 @@ class _Parts(NamedTuple):
     predictor: str
 
 
-def preset_for(settings: TrainSettings, kind: str, image_size: int | None = None) -> Defaults:
-    """`image_size` is the one that was asked for, or that the images already have."""
-    published = None
-    if settings.encoder in ENCODERS and (entry := ENCODERS[settings.encoder]).published:
-        published = {name: getattr(entry, name) for name in ("image_size", "mean", "std")}
-    chosen = settings.encoder is not None or settings.head or settings.weights
-    name = settings.preset or ("quick" if chosen else default_preset(kind, image_size))
-    usual = ENCODERS[settings.encoder].weights if published else None
-    pretrained = (settings.weights or usual or "none") != "none"
-    preset = find_preset(name, kind, published, pretrained, settings.freeze_encoder)
-    if published and usual and pretrained:  # Such an encoder brings its own, whatever the preset.
-        return preset | published | {"encoder": settings.encoder, "weights": usual}
-    return preset
-
-
 def plan_experiment(
     settings: TrainSettings,
     data: Description,
@@ -74,14 +56,16 @@ def plan_experiment(
     """Each of `choices` replaces some swept settings in a copy of the members. A search uses it."""
     _check_inputs(settings, data)
     size = min(data.image_size)
+    settings = with_encoder(settings, data.kind, size) if data.has_pixels else settings
     preset = preset_for(settings, data.kind, size) if data.has_pixels else vector_preset()
     seeds, defaults = settings.seeds or range(preset["seeds"]), preset["stages"]
-    architecture = _architecture(settings, preset, data, predictor_data)
+    architecture = architecture_for(settings, preset, data, len(predictor_data.class_names))
     lone_share = 1 - sum(map(len, data.exclusive_groups)) / len(data.concept_names)
 
     def image_stage(name: str, given: Defaults, concepts: bool, parts: _Parts | None) -> Stage:
         given = _for_images(settings, for_data(given, train_size, lone_share))
-        recipe = _recipe(given, train_size, settings.epochs, preset["least_steps"])
+        least = given.pop("least_steps", preset["least_steps"])
+        recipe = _recipe(given, train_size, settings.epochs, least)
         grid = {swept: getattr(settings, swept) or (given[swept],) for swept in SWEPT}
         if not (concepts and parts):
             grid["concept_weight"] = (1.0,)
@@ -106,8 +90,13 @@ def plan_experiment(
     encoder = image_stage(encoder_stage(USUAL["repair"]), defaults["concepts"], True, None)
     stages: dict[str, Stage] = {}
     variants: list[Variant] = []
+    if not architecture.num_classes:
+        _check_needs_no_task(settings, data.name)
+        for repair in settings.record()["repair"]:
+            stage = stages[encoder_stage(repair)] = _repaired(encoder, repair)
+            variants.append(Variant(NO_TASK, "sigmoid", stage.name, stage.name, repair=repair))
     for (mode, name, bottleneck), final, repair in itertools.product(
-        list(_combinations(settings, architecture.num_concepts)),
+        [] if variants else list(_combinations(settings, architecture.num_concepts)),
         PREDICTORS.named(settings.predictor) or [USUAL["predictor"]],
         settings.record()["repair"],
     ):
@@ -196,51 +185,19 @@ def _interventions(settings: TrainSettings, name: str, bottleneck: Any) -> float
     return settings.train_interventions
 
 
-def _architecture(
-    settings: TrainSettings, preset: Defaults, data: Description, predictor_data: Description
-) -> Architecture:
-    encoder = settings.record()["encoder"] or preset["encoder"]
-    entry = ENCODERS.get(encoder)
-    heads = list(entry.heads) if entry else []
-    if settings.head and settings.head not in heads:
-        owners = [name for name in ENCODERS if settings.head in ENCODERS[name].heads]
+def _check_needs_no_task(settings: TrainSettings, name: str) -> None:
+    usual, asked = TrainSettings().record(), settings.record()
+    of_task = ("bottleneck", "predictor", "predictor_epochs", "predictor_learning_rate")
+    flags = [flag for flag in of_task if asked[flag] != usual[flag]]
+    if asked["modes"] != usual["modes"] and not all(
+        MODES[m].predictor_inputs for m in asked["modes"]
+    ):
+        flags.append("modes")
+    if flags:
         raise InputError(
-            f"--head={settings.head} belongs to the {listing(owners, separator=' or ')} encoder, "
-            f"and this one is {encoder}."
-            if owners
-            else f"--head cannot be {settings.head!r}. {encoder} has {listing(heads) or 'none'}."
+            f"{name} has no label, so only its concepts are learned. Leave out --{flags[0]}, or "
+            "name a table's column of classes with --label_column."
         )
-    if entry and min(data.image_size) < entry.smallest_image:
-        raise InputError(
-            f"The {encoder} encoder needs an --image_size of at least {entry.smallest_image}."
-        )
-    weights = settings.weights or (preset["weights"] if encoder == preset["encoder"] else None)
-    weights = None if weights == "none" else weights
-    if weights and not entry:
-        raise InputError("--weights can be loaded only into one of the built-in encoders.")
-    if settings.freeze_encoder and not (weights and entry and entry.published):
-        published = [name for name in ENCODERS if ENCODERS[name].published]
-        raise InputError(
-            "--freeze_encoder needs --weights, and one of these as --encoder: "
-            f"{listing(published, most=20)}."
-        )
-    head: Any = next((h for h in (settings.head, preset["head"], *heads) if h in heads), "global")
-    return Architecture(
-        encoder,
-        head,
-        preset["hidden"] or HIDDEN * (USUAL["predictor"] in settings.predictor),
-        len(data.concept_names),
-        len(predictor_data.class_names),
-        data.image_size,
-        preset["mean"],
-        preset["std"],
-        precision=settings.precision,
-        weights=weights,
-        frozen=settings.freeze_encoder,
-        standardised=settings.freeze_encoder,
-        exclusive_groups=data.exclusive_groups,
-        features=data.features,
-    )
 
 
 def _check_inputs(settings: TrainSettings, data: Description) -> None:
@@ -251,7 +208,9 @@ def _check_inputs(settings: TrainSettings, data: Description) -> None:
         raise InputError(
             f"{holds}, which --encoder={settings.encoder} cannot read. Use one of {listing(able)}."
         )
-    for name in () if data.has_pixels else ("preset", "weights", "freeze_encoder", "augmentation"):
+    for name in (
+        () if data.has_pixels else ("preset", "weights", "freeze_encoder", "augmentation", "head")
+    ):
         if getattr(settings, name) not in (None, False, "none"):
             raise InputError(f"{holds}, and --{name} is for images.")
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from cbm_jax.models.model import Model, decoder_of, encode_split
+from cbm_jax.models.model import Model, decoder_of, encoders_of
 from cbm_jax.models.sparse import Labelled
 from cbm_jax.registry import PREDICTORS
 from cbm_jax.runs.trained import Entry, TrainedRun
@@ -48,5 +48,5 @@ def _received(entry: Entry, model: Model, data: Dataset, name: str) -> Labelled:
         places = model.schema.attribute_of(len(model.concept_names))
         chosen = rng.random((len(split), places.max() + 1)) < stage.recipe.train_interventions
         corrections = np.where(chosen[:, places], split.concepts, np.nan)
-    values = decoder_of(model).representation(encode_split(model, split.inputs), corrections)
+    values = decoder_of(model).representation(encoders_of([model])(split.inputs)[0], corrections)
     return Labelled(values, split.labels)

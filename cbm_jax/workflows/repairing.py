@@ -17,9 +17,9 @@ from data_pipelines.progress import log
 
 
 class Repairs:
-    def __init__(self, settings: TrainSettings, data: Dataset) -> None:
+    def __init__(self, settings: TrainSettings, data: Dataset, frozen: bool) -> None:
         self.named: dict[str, Repair] = REPAIRS.named(["none", *settings.repair])
-        self._settings, self._data = settings, data
+        self._settings, self._data, self._frozen = settings, data, frozen
         self._needing = ",".join(name for name, r in self.named.items() if r.needs_regions)
         if self._needing:
             self._check_regions()
@@ -68,7 +68,7 @@ class Repairs:
         instead = "--repair=reweight needs"
         if not self._data.has_pixels:
             raise InputError(f"{asked} needs images, and {name} holds vectors. {instead} none.")
-        if self._settings.freeze_encoder:
+        if self._frozen:
             raise InputError(
                 f"{asked} works on pixels at every step, and --freeze_encoder reads each image "
                 "only once. Leave that flag out, or use --repair=reweight."

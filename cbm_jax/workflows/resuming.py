@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from cbm_jax.runs.folder import Config, RunFolder
+from cbm_jax.runs.folder import Config, DataRecord, RunFolder
 from cbm_jax.settings.groups import DataSettings, TrainSettings
+from cbm_jax.settings.plan import Experiment
 from cbm_jax.workflows.datasets import Loaded, reload
 from data_pipelines.dataset import Dataset
 from data_pipelines.options import Options
@@ -26,10 +28,23 @@ class Begun:
         stored = self.folder.config_file.exists()
         self.config = self.folder.read_config() if stored else Config({}, (), ())
 
-    @property
-    def reader_version(self) -> int:
-        versions = (record.options.reader_version for record in self.config.datasets)
-        return min(versions, default=Options.reader_version)
+    def options(self, given: TrainSettings, data: DataSettings) -> dict[str, Any]:
+        """The `Options` that came from defaults, which may since have changed."""
+        stored = [record.options for record in self.config.datasets]
+        kept = {
+            "reader_version": min(
+                (o.reader_version for o in stored), default=Options.reader_version
+            )
+        }
+        if self._trains_alike(given) and data.image_size == self.config.settings.get("image_size"):
+            for name in ("image_size", "patch"):
+                if len(values := {getattr(options, name) for options in stored}) == 1:
+                    kept[name] = values.pop()
+        return kept
+
+    def _trains_alike(self, given: TrainSettings) -> bool:
+        stored = TrainSettings().record() | self.config.settings
+        return bool(self.config.experiments) and given.record().items() <= stored.items()
 
     def settings(self, given: TrainSettings) -> TrainSettings:
         """`quick` was once the default for all data."""
@@ -51,24 +66,22 @@ class Begun:
                     return Loaded(record, old)
         return given
 
-    def planned(self, new: Config) -> Config:
-        """With the stored plan, if the same settings were given for the same data."""
+    def plans(self, given: TrainSettings, records: Sequence[DataRecord]) -> tuple[Experiment, ...]:
+        """The stored ones, if the same settings were given for the same data."""
 
-        def data(config: Config) -> list[Any]:
-            return [(r.fingerprint, r.description.exclusive_groups) for r in config.datasets]
+        def data(records: Sequence[DataRecord]) -> list[Any]:
+            return [(r.fingerprint, r.description.name, r.description.schema) for r in records]
 
-        usual = DataSettings().record() | TrainSettings().record()
-        if data(self.config) == data(new) and usual | self.config.settings == new.settings:
-            return dataclasses.replace(new, experiments=self.config.experiments)
-        return new
+        same = self._trains_alike(given) and data(self.config.datasets) == data(records)
+        return self.config.experiments if same else ()
 
 
-def _samples(data: Dataset) -> list[tuple[bytes, bytes, str]]:
+def _samples(data: Dataset) -> list[tuple[bytes, bytes, tuple[str, ...]]]:
     return sorted(
         (
             hashlib.sha256(image.tobytes()).digest(),
             np.nan_to_num(row, nan=-1).tobytes(),
-            data.class_names[label],
+            data.class_names[label : label + 1],
         )
         for split in data.splits.values()
         for image, row, label in zip(split.images, split.concepts, split.labels, strict=True)

@@ -52,7 +52,7 @@ def _tried_loss(setup: Setup, sample: jax.ShapeDtypeStruct) -> float:
     inputs, outputs, _ = _shapes(setup, sample)
     inputs, outputs = jax.tree.map(_filled, (inputs, outputs))
     concepts = outputs.schema.present(outputs.concepts - 0.5).astype(np.float32)
-    labels = jnp.arange(len(inputs)) % setup.architecture.num_classes
+    labels = jnp.arange(len(inputs)) % max(setup.architecture.num_classes, 1)
     try:
         value = jnp.asarray(
             jax.jit(setup.extra_loss)(outputs, core.Batch(inputs, concepts, labels))

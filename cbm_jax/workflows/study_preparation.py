@@ -23,6 +23,7 @@ from data_pipelines import sources
 from data_pipelines.adapting import aligned
 from data_pipelines.dataset import Split
 from data_pipelines.errors import InputError
+from data_pipelines.images.placement import patch_of
 
 
 def prepare(database: Database, study: Study, folder: Path, encoder: Any, bottleneck: Any) -> None:
@@ -41,6 +42,8 @@ def prepare(database: Database, study: Study, folder: Path, encoder: Any, bottle
     for one in models.values():
         if not one.blueprint.architecture.has_pixels:
             raise InputError("A study shows people images, so it cannot use a model of vectors.")
+        if not one.class_names:
+            raise InputError("A study asks people for a label, so its models need a task.")
         if (one.concept_names, one.class_names, one.blueprint.architecture.image_size) != expected:
             raise InputError("The models must share their concepts, classes and image size.")
         if _preparation(one.blueprint) != _preparation(model.blueprint):
@@ -70,7 +73,8 @@ def _for_people(record: DataRecord, name: str, split: Split) -> Callable[[int], 
     """Draws or decodes an image again, larger than the model saw it, where that can be done."""
     if record.source is None:
         return lambda row: split.images[row]
-    options = dataclasses.replace(record.options, image_size=samples.SCREEN_SIZE)
+    size, fit = samples.for_screen(record.description)
+    options = dataclasses.replace(record.options, image_size=max(size), patch=patch_of(fit))
     description, examples = sources.find_source(record.source, options)
     description = dataclasses.replace(description, white_level=record.description.white_level)
     dropped = {problem.rpartition(" (")[2][:-1] for problem in record.description.dropped}

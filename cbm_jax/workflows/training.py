@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from cbm_jax.encoders.checkpoints import WeightsUnavailableError
 from cbm_jax.models.own import OwnParts
-from cbm_jax.registry import ENCODERS
 from cbm_jax.runs.folder import Config, RunFolder
 from cbm_jax.runs.trained import TrainedRun
 from cbm_jax.settings.groups import DataSettings, ExecutionSettings, TrainSettings
@@ -22,6 +22,7 @@ from cbm_jax.sweep.balance import warn_of_constant_concepts
 from cbm_jax.sweep.sizing import device_memory
 from cbm_jax.workflows.callbacks import TensorBoard
 from cbm_jax.workflows.datasets import Data, Loaded, load_all, load_beside
+from cbm_jax.workflows.duration import duration_in_words
 from cbm_jax.workflows.hosts import is_primary
 from cbm_jax.workflows.inputs import scaled_for
 from cbm_jax.workflows.pipeline import Pipeline
@@ -51,9 +52,11 @@ class Job:
         folder.check_is_ours()
         begun = Begun(folder)
         settings = begun.settings(settings)
-        self.own = OwnParts.among(settings.encoder, settings.bottleneck, settings.predictor)
+        self.own = OwnParts.among(
+            settings.encoder, settings.bottleneck, settings.predictor, settings.head
+        )
         self._folder, self._loaded, pairs = folder, list[Loaded](), []
-        found = load_all(data, data_settings, settings, begun.reader_version)
+        found = load_all(data, data_settings, settings, begun.options(settings, data_settings))
         for first in [self._named(begun.dataset(loaded)) for loaded in found]:
             own, other = first.dataset, first.dataset
             if settings.predictor_data:
@@ -65,10 +68,11 @@ class Job:
             {"data": [own.name for own, _ in pairs]} | data_settings.record() | settings.record()
         )
         records = tuple(loaded.record for loaded in self._loaded)
-        experiments = tuple(_plan(settings, *pair, choices) for pair in pairs)
+        # A search's choices are not among its settings.
+        stored = begun.plans(settings, records) if choices == ({},) else ()
+        with _needing_weights():
+            experiments = stored or tuple(_plan(settings, *pair, choices) for pair in pairs)
         self.config = Config(given, records, experiments)
-        if choices == ({},):  # A search's choices are not among its settings.
-            self.config = begun.planned(self.config)
 
         boards = folder.path / "tensorboard", given["data"]
         self._board = TensorBoard(*boards) if execution.tensorboard else None
@@ -102,19 +106,15 @@ class Job:
         )
         return self._loaded[-1]
 
-    def describe(self) -> str:
+    def describe(self, audited: bool = False) -> str:
         devices, memory = jax.devices(), device_memory() / 2**30
         lines = [
             f"Plan: {len(devices)} x {devices[0].device_kind} with {memory:.0f} GB, "
             f"on {jax.process_count()} host{'s' * (jax.process_count() > 1)}"
         ]
         for pipeline in self.pipelines:
-            architecture, data = pipeline.experiment.architecture, pipeline.data
-            heads = architecture.encoder in ENCODERS and ENCODERS[architecture.encoder].heads
-            head = f" with the {architecture.head} head" * bool(heads)
-            lines.append(
-                f"  {repr(data)[len('<Dataset ') : -1]}; {architecture.encoder} encoder{head}"
-            )
+            data = repr(pipeline.data)[len("<Dataset ") : -1]
+            lines.append(f"  {data}; {pipeline.experiment.architecture.words}")
             for stage, sizing in pipeline.sizings.items():
                 layout, count = sizing.layout, len(stage.members)
                 lines.append(
@@ -124,7 +124,7 @@ class Job:
                     f"{stage.recipe.epochs} epoch{'s' * (stage.recipe.epochs > 1)}, about "
                     f"{max(0.1, sizing.bytes_per_device / 2**30):.1f} GB a device"
                 )
-        return "\n".join(lines)
+        return "\n".join([*lines, duration_in_words(self.pipelines, audited)])
 
     def run(self) -> None:
         """The caller must hold the folder's lock."""
@@ -132,7 +132,8 @@ class Job:
         folder.check_resumable(self.config)
         if not folder.config_file.exists():
             for pipeline in self.pipelines:  # Wrong weights should fail before the folder is ours.
-                _ = pipeline.inputs.pretrained
+                with _needing_weights():
+                    _ = pipeline.inputs.pretrained
         wait_for_all_hosts()
         if is_primary():
             folder.write_config(self.config)
@@ -146,6 +147,17 @@ class Job:
                 warn_of_constant_concepts(concepts, data.concept_names, data.name)
                 pipeline.train()
         refit_predictors(TrainedRun(folder, self.own), [p.predictor_data for p in self.pipelines])
+
+
+@contextlib.contextmanager
+def _needing_weights() -> Iterator[None]:
+    try:
+        yield
+    except WeightsUnavailableError as error:
+        raise InputError(
+            f"{error}\nThe pretrained weights could not be had. Check the connection, give a copy "
+            "as --encoder=NAME --weights=FOLDER, or train a small network with --encoder=convnet."
+        ) from error
 
 
 def _plan(

@@ -69,10 +69,16 @@ def read_image(path: Path, white_level: int = FULL_SCALE) -> Image.Image:
 
 
 def read_with_view(
-    path: Path, white_level: int = FULL_SCALE, plainly: bool = False
+    path: Path, white_level: int = FULL_SCALE, plainly: bool = False, least: int = 0
 ) -> tuple[Image.Image, View]:
-    """`plainly` leaves Pillow's two faults with TIFF files as they are."""
+    """`plainly` leaves Pillow's two faults with TIFF files as they are.
+
+    A JPEG is decoded at a reduced size, which is several times quicker, if that leaves its longer
+    side `least` pixels. The view has its full size.
+    """
     with opened(path, mapped=plainly) as file:
+        full = file.size
+        reduced = least and file.draft(None, [-(-side * least // max(full)) for side in full])
         deep_colour = white_level < FULL_SCALE and _layout(file)
         zero_is_white = file.format == "TIFF" and file.tag_v2.get(_PHOTOMETRIC) == 0
         orientation = file.getexif().get(ExifTags.Base.Orientation)  # This may decode the file.
@@ -87,7 +93,8 @@ def read_with_view(
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        view = View(*image.size, orientation if orientation in range(1, 9) else 1)
+        size = (full[::-1] if orientation in range(5, 9) else full) if reduced else image.size
+        view = View(*size, orientation if orientation in range(1, 9) else 1)
         return image.convert("RGB"), view
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from data_pipelines.errors import InputError
 from data_pipelines.images.decoding import View
 from data_pipelines.images.placement import Placement
-from data_pipelines.images.shapes import Shape, same_shape
+from data_pipelines.images.shapes import Shape, Shares, same_shape
 from data_pipelines.regions import Drawn
 
 Mark = tuple[tuple[int, ...], Shape]  # Concepts, and a place where they are.
@@ -23,20 +23,25 @@ def draw_marks(
 ) -> tuple[list[Drawn], list[str]]:
     """Joins the shapes of the same concepts. Also returns what is wrong with any others."""
     joined: dict[tuple[int, ...], np.ndarray] = {}
-    problems = []
+    problems, placement = [], Placement.of(view, size, fit)
     for owners, shape in marks:
         try:
-            mask = _over_image(shape, view)
+            mask = _over_image(shape, view, 2 * max(size))
         except InputError as error:
             problems.append(str(error))
         else:
-            joined[owners] = Placement.of(mask, size, fit).mask(mask) | joined.get(owners, False)
+            joined[owners] = placement.mask(mask, view) | joined.get(owners, False)
     return list(joined.items()), problems
 
 
-def _over_image(shape: Shape, view: View) -> Image.Image:
-    """A mask with the shape of a sideways image's stored pixels is turned as they are."""
+def _over_image(shape: Shape, view: View, enough: int) -> Image.Image:
+    """A mask with the shape of a sideways image's stored pixels is turned as they are.
+
+    A shape that can be drawn at any size gets `enough` pixels a side, however large the image.
+    """
     size = view.width, view.height
+    if isinstance(shape, Shares):
+        return shape.mask((enough, enough))
     mask = shape.mask(size)
     if not same_shape(mask.size, size):
         if view.orientation not in _UPRIGHT or not same_shape(mask.size[::-1], size):

@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
+
+from data_pipelines.images.decoding import View, read_with_view
+
+_PAD = "pad"
+
+
+def on_patches(patch: int) -> str:
+    """The `fit` that pads with whole squares of this side, so that a model can leave them out."""
+    return f"{_PAD}{patch}"
+
+
+def patch_of(fit: str) -> int:
+    """The inverse of `on_patches`, or 0 for any other fit."""
+    return int(fit.removeprefix(_PAD) or 0) if fit.startswith(_PAD) else 0
 
 
 class Placement(NamedTuple):
@@ -16,31 +31,37 @@ class Placement(NamedTuple):
     size: tuple[int, int]  # the canvas's height and width
 
     @classmethod
-    def of(cls, image: Image.Image, size: tuple[int, int], fit: str) -> Placement:
-        """`fit` is `pad` (all of the image, on black), `crop` (its centre) or `stretch`."""
-        height, width = size
+    def of(cls, image: Image.Image | View, size: tuple[int, int], fit: str) -> Placement:
+        """`fit` is `pad` (all of it, on black), `on_patches`, `crop` (its centre) or `stretch`."""
+        (height, width), sides = size, (image.width, image.height)
         source, target = (0.0, 0.0, float(image.width), float(image.height)), (0, 0, width, height)
-        scales = width / image.width, height / image.height
-        if fit == "pad":
-            w, h = (max(1, round(side * min(scales))) for side in image.size)
-            left, top = (width - w) // 2, (height - h) // 2
-            target = (left, top, left + w, top + h)
+        if fit.startswith(_PAD):
+            step = patch_of(fit) or 1
+            columns, rows = max(1, width // step), max(1, height // step)
+            scale = min(columns / image.width, rows / image.height)
+            w, h = (max(1, round(side * scale)) for side in sides)
+            left, top = (columns - w) // 2, (rows - h) // 2
+            target = (step * left, step * top, step * (left + w), step * (top + h))
         elif fit == "crop":
-            x = max(0.0, (image.width - width / max(scales)) / 2)
-            y = max(0.0, (image.height - height / max(scales)) / 2)
+            scale = max(width / image.width, height / image.height)
+            x = max(0.0, (image.width - width / scale) / 2)
+            y = max(0.0, (image.height - height / scale) / 2)
             source = (x, y, image.width - x, image.height - y)
         return cls(source, target, size)
 
-    def image(self, image: Image.Image) -> np.ndarray:
-        left, top, right, bottom = self.target
+    def image(self, image: Image.Image, original: View | None = None) -> np.ndarray:
+        """`image` may be a smaller copy of the `original` that was placed."""
+        (left, top, right, bottom), whole = self.target, original or image
+        scales = np.divide(image.size * 2, (whole.width, whole.height) * 2)
+        source: Any = tuple(np.minimum(self.source * scales, image.size * 2).tolist())
         canvas = Image.new(image.mode, self.size[::-1])
-        resized = image.resize((right - left, bottom - top), Image.Resampling.BILINEAR, self.source)
+        resized = image.resize((right - left, bottom - top), Image.Resampling.BILINEAR, source)
         canvas.paste(resized, (left, top))
         return np.asarray(canvas)
 
-    def mask(self, mask: Image.Image) -> np.ndarray:
+    def mask(self, mask: Image.Image, original: View | None = None) -> np.ndarray:
         """The pixels that the region half covers; or, if it is too thin for any, the best ones."""
-        cover = self.image(mask.convert("F"))
+        cover = self.image(mask.convert("F"), original)
         return cover > min(255, cover.max()) / 2
 
     def points(self, points: np.ndarray) -> np.ndarray:
@@ -51,6 +72,25 @@ class Placement(NamedTuple):
         return np.where(inside, target[0] + share * (target[1] - target[0]), np.nan).astype("f")
 
 
-def prepare(image: Image.Image, size: tuple[int, int], fit: str, equalize: bool) -> np.ndarray:
-    """What a model sees of an RGB image, before normalising."""
-    return Placement.of(image, size, fit).image(ImageOps.equalize(image) if equalize else image)
+def prepare(
+    image: Image.Image, size: tuple[int, int], fit: str, equalize: bool, view: View | None = None
+) -> np.ndarray:
+    """What a model sees of an RGB image, before normalising. `view` is its file's full size."""
+    placement = Placement.of(view or image, size, fit)
+    return placement.image(ImageOps.equalize(image) if equalize else image, view)
+
+
+def side_to_decode(size: tuple[int, int], fit: str) -> int:
+    """The least that a JPEG's longer side may be reduced to as it is decoded; 0 for not at all.
+
+    Runs with the other fits are known by a hash of pixels that were decoded in full.
+    """
+    return 2 * max(size) if patch_of(fit) else 0
+
+
+def prepare_file(
+    path: Path, size: tuple[int, int], fit: str, equalize: bool, white_level: int
+) -> np.ndarray:
+    """As `prepare`, with just the pixels that a dataset has for this file."""
+    image, view = read_with_view(path, white_level, least=side_to_decode(size, fit))
+    return prepare(image, size, fit, equalize, view)

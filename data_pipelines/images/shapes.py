@@ -138,6 +138,27 @@ class Polygons:
 
 
 @dataclasses.dataclass(frozen=True)
+class Shares:
+    """Shapes whose coordinates are shares of the image's sides, and so can be drawn at any size.
+
+    Four numbers are a box's two corners, and more are the x and y of an outline's points.
+    """
+
+    shapes: tuple[tuple[float, ...], ...]
+
+    def mask(self, size: Size) -> Image.Image:
+        mask = Image.new("L", size)
+        for numbers in self.shapes:
+            points = np.reshape(numbers, (-1, 2)) * size
+            if len(points) > 2:
+                ImageDraw.Draw(mask).polygon((points - 0.5).round().ravel().tolist(), 255)
+            elif (points[0] < points[1]).all():
+                start, end = points.round().astype(int)
+                mask.paste(255, (*start.tolist(), *np.maximum(end, start + 1).tolist()))
+        return mask
+
+
+@dataclasses.dataclass(frozen=True)
 class Discs:
     discs: tuple[tuple[float, float, float], ...]  # x, y and radius
 

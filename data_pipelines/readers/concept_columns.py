@@ -27,6 +27,7 @@ from data_pipelines.readers.tables import BLANK, Table, key, number, truth
 
 MOST_AUTO_VALUES = 20
 _UNKNOWN = set(BLANK) - {"none"}  # "None" is an answer to "which colour?".
+_PRESENCE = {"present": 1.0, "absent": 0.0}
 _BOOKKEEPING = re.compile(
     r"(^| )(id|uid|uuid|name|file|filename|path|url|mask|date|time|fold|patient|subject|annotator"
     r"|rater|author|licen[cs]e|source|note|comment|remark|description|caption)s?$"
@@ -51,8 +52,9 @@ def read_concepts(
     categorical: Sequence[str],
     labels: Sequence[str],
     to_label: Sequence[str] = (),
+    presence: bool = True,
 ) -> Concepts:
-    """`taken` holds the keys of the columns that have another use."""
+    """`taken` holds the keys of the columns that have another use. `labels` may be empty."""
     if len(table.header) > 4 * MAX_CONCEPTS + 64:
         raise InputError(
             f"{table.path} has {len(table.header)} columns; the limit is {MAX_CONCEPTS} concepts."
@@ -67,6 +69,13 @@ def read_concepts(
             continue
         cells = [row[index] for row in table.rows]
         meaning = {cell: truth(cell) for cell in set(cells)}
+        words = {cell.casefold() for cell in meaning if meaning[cell] is None}
+        # Beside other words, as in `absent`, `typical` and `atypical`, it is an attribute's value.
+        has_values = words - _PRESENCE.keys() and (
+            auto or key(name) in named or _PRESENCE.keys() - words
+        )
+        if presence and not has_values:
+            meaning = {cell: _PRESENCE.get(cell.casefold(), meaning[cell]) for cell in meaning}
         odd = [row for row, cell in enumerate(cells) if meaning[cell] is None]
         answers = sum(meaning[cell] in (0, 1) for cell in cells)
         # With both a yes and a no in most cells, anything else is more likely a slip than a value.

@@ -133,7 +133,7 @@ def read(path: Path, options: Options) -> Source:
         raise InputError(f"{folder}: its {given[labels.argmin()]} split has unlabelled records.")
     splits, notes = assign_splits(folder, labels, given, None, options.data_seed)
     classes = stored.class_names if stored else tuple(getattr(features["label"], "names", ()))
-    if not classes:
+    if not classes and not stored:
         numbers = rules_of(options).classes(labels)
         classes, labels = tuple(map(str, numbers)), np.searchsorted(numbers, labels)
     description = stored or Description(

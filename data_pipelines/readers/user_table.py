@@ -19,7 +19,7 @@ from data_pipelines.readers.split_tables import SPLIT_WORDS, read_folder, tables
 from data_pipelines.readers.tables import Table, key, read_table
 from data_pipelines.readers.vectors import beside, joined, read_vectors
 from data_pipelines.readers.versions import rules_of
-from data_pipelines.splitting import assign_splits, group_numbers
+from data_pipelines.splitting import assign_splits, group_numbers, rarest_concepts
 
 _NO_VALUE = re.compile(r"nan|inf|n/a|null|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
 
@@ -27,10 +27,12 @@ _NO_VALUE = re.compile(r"nan|inf|n/a|null|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
 def read(path: Path, options: Options) -> Source:
     rules, ignored = rules_of(options), set(map(key, options.ignore_columns))
 
+    names_label = options.label_column != Options.label_column
+
     def read_one(file: Path) -> Table:
         advice = "Name other columns with --image_column and --label_column, or give --vectors."
         needs_images = not options.vectors and not beside(file)
-        required = [options.image_column] * needs_images + [options.label_column]
+        required = [options.image_column] * needs_images + [options.label_column] * names_label
         return read_table(file, required, advice, options.encoding, rules.strict)
 
     table, by_file = read_folder(path, read_one, ignored) if path.is_dir() else (read_one(path), [])
@@ -42,16 +44,19 @@ def read(path: Path, options: Options) -> Source:
 
     split_column = optional(options.split_column, "split")
     group_column = optional(options.group_column, "group")
-    special = (options.image_column, options.label_column, split_column, group_column)
+    label_column = optional(options.label_column if names_label else None, options.label_column)
+    special = (options.image_column, label_column, split_column, group_column)
     taken = ignored | {key(name) for name in special if name}
     concepts = read_concepts(
         table,
         taken,
         options.categorical,
-        table.column(options.label_column),
+        table.column(label_column) if label_column else (),
         options.to_label,
+        rules.presence,
     )
-    labels, class_names, label_notes = _labels(table, options.label_column, rules.spell)
+    labels, class_names, label_notes = _labels(table, label_column, rules.spell)
+    strata = labels if class_names else rarest_concepts(concepts.values)
 
     root = Path(options.image_root or (path if by_file else path.parent)).expanduser()
     if not root.is_dir():
@@ -73,7 +78,7 @@ def read(path: Path, options: Options) -> Source:
         same = images if given is None else list(zip(images, given, strict=True))
         first_row = {image: row for row, image in reversed(list(enumerate(same)))}
         groups = np.array([first_row[image] for image in same])
-    splits, split_notes = assign_splits(path, labels, given, groups, options.data_seed, rules.split)
+    splits, split_notes = assign_splits(path, strata, given, groups, options.data_seed, rules.split)
     numbers = group_numbers(groups) if group_column and groups is not None else None
 
     examples = [
@@ -133,9 +138,20 @@ def _unseen(
 
 
 def _labels(
-    table: Table, column: str, spell: Callable[[str], str]
+    table: Table, column: str | None, spell: Callable[[str], str]
 ) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
+    if column is None:
+        note = (
+            "There is no label column, so only the concepts are learned. If a column holds the "
+            "classes, name it with --label_column."
+        )
+        return np.zeros(len(table.rows), int), (), [note]
     cells, merged = canonical(table.filled_column(column), spell)
+    if len(set(cells)) == 1:
+        raise InputError(
+            f"{table.path} needs at least two classes, and has only {cells[0]!r}. To learn the "
+            f"concepts alone, pass --ignore_columns={column}."
+        )
     for name in dict.fromkeys(cells):
         if _NO_VALUE.fullmatch(name):
             raise table.error(cells.index(name), f"the label {name!r} is not a class.")

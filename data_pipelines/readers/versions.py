@@ -37,6 +37,7 @@ class Rules(NamedTuple):
     regions: Callable[..., list[tuple[Mark, ...]]] = read_regions
     classes: Callable[[np.ndarray], np.ndarray] = np.unique  # Given labels that have no names.
     strict: bool = True  # Whether to refuse rows lost in a quote, missing labels, unclear masks.
+    presence: bool = True  # Whether a column of `present` and `absent` is a yes/no concept.
 
 
 def _split_1(
@@ -97,9 +98,10 @@ _VERSION_1 = Rules(
     finder=_Finder1,
     classes=lambda labels: np.arange(labels.max() + 1),
     strict=False,
+    presence=False,
 )
 
 
 def rules_of(options: Options) -> Rules:
     check_format(options.reader_version, Options.reader_version, "The record of this dataset")
-    return _VERSION_1 if options.reader_version == 1 else Rules()
+    return {1: _VERSION_1, 2: Rules(presence=False)}.get(options.reader_version, Rules())

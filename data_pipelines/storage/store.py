@@ -20,7 +20,7 @@ from data_pipelines.limits import check_disk
 from data_pipelines.storage.local import local_copy
 from data_pipelines.storage.regions import open_regions
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION = "dataset.json"
 
 

@@ -75,10 +75,11 @@ def write_table(data: Dataset, folder: Path) -> None:
             for i in range(len(split)):
                 stem = f"{name}_{i:05d}"
                 files = _write_image(split, i, folder, stem, columns) if data.has_pixels else []
-                label = data.class_names[split.labels[i]]
+                label = data.class_names[split.labels[i] :][:1]
                 group = [split.extras[column][i] for column in grouped]
                 values = ["" if np.isnan(value) else int(value) for value in split.concepts[i]]
-                rows.append([*files[:1], label, name, *group, *values, *files[1:]])
+                rows.append([*files[:1], *label, name, *group, *values, *files[1:]])
                 bar.update()
-    header = [*["image"] * data.has_pixels, "label", "split", *grouped, *data.concept_names]
+    header = ["image"] * data.has_pixels + ["label"] * bool(data.class_names)
+    header += ["split", *grouped, *data.concept_names]
     write_csv(folder / TABLE, [*header, *masked], rows)

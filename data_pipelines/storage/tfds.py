@@ -18,7 +18,7 @@ from data_pipelines.dataset import Dataset
 from data_pipelines.errors import InputError, import_extra
 from data_pipelines.progress import progress_bar
 
-FORMAT = 2
+FORMAT = 3
 OWN_FEATURES = ("image", "concepts", "label", "regions", "region_of_concept", "object")
 
 
@@ -76,10 +76,11 @@ def write_tfds(data: Dataset, folder: Path) -> None:
     total = sum(map(len, data.splits.values()))
     with library() as tfds, progress_bar(f"Writing {data.name}", total) as bar:
         kinds, extras = tfds.features, data.splits["train"].extras
+        classes = [" ".join(name.split()) for name in data.class_names]
         features = {
             "image": kinds.Image(shape=(*size, 3), encoding_format="png"),
             "concepts": kinds.Tensor(shape=(count,), dtype=np.float32),
-            "label": kinds.ClassLabel(names=[" ".join(name.split()) for name in data.class_names]),
+            "label": kinds.ClassLabel(names=classes or ["none"]),
             "regions": kinds.Tensor(shape=(None, *size), dtype=np.bool_, encoding="zlib"),
             "region_of_concept": kinds.Tensor(shape=(count,), dtype=np.int32),
             "object": kinds.Tensor(shape=size, dtype=np.bool_, encoding="zlib"),

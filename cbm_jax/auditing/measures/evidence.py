@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from cbm_jax.auditing.cohort import Cohort, explained, maps_of
+from cbm_jax.auditing.cohort import Cohort, explained, maps_of, within_means
+from cbm_jax.auditing.evidence import consensus
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
 from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.evidence import hiding_masks, outside_of
 from cbm_jax.metrics.sharing import Sharing, borrowed_of, overlap_of
 from data_pipelines.errors import InputError
+from data_pipelines.progress import in_steps
 
 STRONGEST = "strongest"  # The variant that takes, in each image, the concept that shares most.
 _MAPS_A_SAMPLE = 4  # Where images show more concepts than this, fewer images are explained.
@@ -19,7 +21,7 @@ _TITLE = "Shared evidence"
 
 def _sampled(subject: Subject) -> np.ndarray:
     """`(samples, 1)`: a fixed sample of images, among them any whose object is marked."""
-    most, objects = subject.brief.audit.audit_samples, subject.test.objects
+    most, objects = subject.brief.audit.samples, subject.test.objects
     order = np.random.default_rng(0).permutation(len(subject.test))
     if objects:
         order = order[np.argsort(~objects.present[order, 0], kind="stable")]
@@ -32,19 +34,26 @@ def _maps(cohort: Cohort) -> list[Scores]:
     first = cohort[0]
     if not first.brief.learned_concepts:
         return [Scores() for _ in cohort]
-    sample, explain = _sampled(first), maps_of(cohort, next(iter(first.explainers)))
-    pairs = first.evidence.lacking(explained(first) & sample)  # The members have all seen the same.
+    sample = within_means(first, explained(first) & _sampled(first))
+    explain = maps_of(cohort, next(iter(first.explainers)))
+    pairs = first.evidence.lacking(sample)  # The members have all seen the same.
     try:
-        for start in range(0, len(pairs), first.batch_size):
-            rows, concepts = pairs[start : start + first.batch_size].T
+        for batch in in_steps("Maps", len(pairs), first.batch_size):
+            rows, concepts = pairs[batch].T
             for subject, maps in zip(cohort, explain(rows, concepts), strict=True):
                 subject.evidence.keep(rows, concepts, maps, subject.found[rows, concepts])
     except InputError as error:  # A user's encoder may hold an operation that has no rule.
         return [Scores(skipped={_TITLE: str(error)}) for _ in cohort]
-    return [_scored(subject, subject.found & sample) for subject in cohort]
+    hidden = np.isin(np.arange(len(sample)), first.affordable(sample, 0.15))[:, None] & sample
+    # On a frozen backbone the members hide the same pixels, so that one pass serves them all.
+    shared = first.model and first.model.blueprint.architecture.frozen
+    return [
+        _scored(own, own.found & sample, own.found & hidden, cohort if shared else [own])
+        for own in cohort
+    ]
 
 
-def _scored(subject: Subject, counted: np.ndarray) -> Scores:
+def _scored(subject: Subject, counted: np.ndarray, hidden: np.ndarray, voters: Cohort) -> Scores:
     if subject.evidence.fault:
         return Scores(skipped={_TITLE: subject.evidence.fault})
     if not counted.any():
@@ -55,10 +64,11 @@ def _scored(subject: Subject, counted: np.ndarray) -> Scores:
     counted, weights = counted[rows], subject.bootstrap.weights[:, rows]
     total = subject.bootstrap.count(rows)
     _add(scores, "evidence_overlap", overlap_of(evidence, counted, subject.apart, weights), total)
-    if subject.predict:
-        hidden = counted.copy()
-        hidden[counted] = some = evidence.any((1, 2))
-        after = _after_hiding(subject, rows[np.nonzero(hidden)[0]], evidence[some])
+    if subject.predict and hidden.any():
+        strongest = consensus([voter.evidence for voter in voters], hidden)
+        hidden = hidden[rows]
+        hidden[hidden.copy()] = some = strongest.any((1, 2))
+        after = _after_hiding(subject, rows[np.nonzero(hidden)[0]], strongest[some])
         borrowed = borrowed_of(after, hidden, counted, subject.apart, weights)
         _add(scores, "evidence_borrowed", borrowed, total)
         scores.add_estimate("evidence_needed", borrowed.own, total)
@@ -77,9 +87,11 @@ def _after_hiding(subject: Subject, rows: np.ndarray, evidence: np.ndarray) -> n
     """What is reported once the strongest evidence is painted in the image's mean colour."""
     assert subject.predict
     found, size = [np.zeros((0, subject.concepts.shape[1]), bool)], subject.batch_size
-    for first in range(0, len(rows), size):
-        images = subject.test.images[rows[first : first + size]]
-        masks = hiding_masks(evidence[first : first + size], images.shape[1:3])
+    for batch in in_steps("Hiding evidence", len(rows), size):
+        images = subject.test.images[rows[batch]]
+        masks = hiding_masks(evidence[batch], images.shape[1:3])
+        if subject.model and subject.model.blueprint.architecture.padding:
+            masks &= images.any((2, 3))[:, :, None] & images.any((1, 3))[:, None]
         paint = np.rint(images[:, ::4, ::4].mean((1, 2), keepdims=True)).astype(np.uint8)
         found.append(
             subject.schema.present(subject.predict(np.where(masks[..., None], paint, images)))

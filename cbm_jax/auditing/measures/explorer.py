@@ -47,4 +47,4 @@ def _samples(subject: Subject) -> Scores:
     return Scores(arrays=arrays | {f"explorer.{name}": values for name, values in shown.items()})
 
 
-EXPLORER = Step("", _samples, ("model",), of_encoder=False)
+EXPLORER = Step("", _samples, ("label", "model"), of_encoder=False)

@@ -49,7 +49,7 @@ def _curves(cohort: Cohort) -> list[Scores]:
 
 
 INTERVENTIONS = Measure(
-    (Step("Interventions", _curves, ("predictor",), of_encoder=False, of_cohort=True),),
+    (Step("Interventions", _curves, ("label", "predictor"), of_encoder=False, of_cohort=True),),
     {
         "task_accuracy_intervened": Term(
             FIX,

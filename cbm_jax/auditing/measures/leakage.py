@@ -94,8 +94,9 @@ def _niche_impurity(cohort: Cohort) -> list[Scores]:
 
 def _information(subject: Subject) -> Scores:
     scores, predicted, true, seed = Scores(), subject.concepts, subject.test.concepts, subject.seed
-    task = metrics.concept_task_leakage(predicted, true, subject.test.labels, seed=seed)
-    scores.add_by_concept("ctl", task.by_concept)
+    if subject.description.class_names:
+        task = metrics.concept_task_leakage(predicted, true, subject.test.labels, seed=seed)
+        scores.add_by_concept("ctl", task.by_concept)
     groups = subject.schema.groups
     between = metrics.interconcept_leakage(predicted, true, seed=seed, exclusive=groups)
     scores.add_by_concept("icl", between.by_concept)
@@ -108,7 +109,7 @@ def _information(subject: Subject) -> Scores:
 OIS = Measure(
     (
         Step("Leakage", _oracle_impurity, ("samples",)),
-        Step("", _impurity_of_vectors, ("samples", "model"), of_encoder=False),
+        Step("", _impurity_of_vectors, ("label", "samples", "model"), of_encoder=False),
     ),
     {
         "ois": Term(

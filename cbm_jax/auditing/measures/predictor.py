@@ -88,7 +88,7 @@ def _control(subject: Subject) -> Scores:
 
 
 RANDOM_CONCEPTS = Measure(
-    (Step("", _control, ("model",), of_encoder=False),),
+    (Step("", _control, ("label", "model"), of_encoder=False),),
     {
         "task_accuracy_random_concepts": Term(
             RIGHT,
@@ -99,7 +99,7 @@ RANDOM_CONCEPTS = Measure(
     },
 )
 SPARSITY = Measure(
-    (Step("", _sparsity, ("model",), of_encoder=False),),
+    (Step("", _sparsity, ("label", "model"), of_encoder=False),),
     {
         "predictor_weights_per_class": Term(
             FIX,

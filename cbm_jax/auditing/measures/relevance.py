@@ -38,7 +38,7 @@ def _task_relevance(subject: Subject) -> Scores:
     return scores
 
 
-STEP = Step("", _task_relevance, of_encoder=False)
+STEP = Step("", _task_relevance, ("label",), of_encoder=False)
 TERMS = {
     "task_relevance_iou": Term(
         FIX,

@@ -23,6 +23,12 @@ def _masked(cohort: Cohort) -> list[Scores]:
     first, predict = cohort[0], predictor(cohort)
     assert first.regions
     found, rows = [marked_scores(subject) for subject in cohort], first.marked_rows
+    sampled = np.isin(np.arange(len(first.test)), rows)[:, None]
+    rows = (
+        first.affordable(first.regions.present & sampled & (first.test.concepts == 1), 0.35)
+        if first.passes
+        else rows
+    )
     regions = dataclasses.replace(first.regions, index=first.regions.index[rows])
     for name in ("removal", "isolation"):
         each = removal_trials(

@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
-from cbm_jax.auditing.cohort import Cohort, explained, maps_of
+from cbm_jax.auditing.cohort import Cohort, explained, maps_of, within_means
 from cbm_jax.auditing.evidence import CohortExplain, Evidence
-from cbm_jax.auditing.maps import cohort_explainer, explainer
+from cbm_jax.auditing.maps import cohort_explainer, explainer, methods_for
 from cbm_jax.auditing.marked import marked_scores
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
 from cbm_jax.auditing.measures import relevance
 from cbm_jax.auditing.scores import Scores, dotted
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.auditing.subjects import GIVEN
+from cbm_jax.core.training import merge
 from cbm_jax.metrics.checks import defined_mean
 from cbm_jax.metrics.saliency import Areas, LocalityTally
 from cbm_jax.models.blueprint import Blueprint
+from cbm_jax.models.frozen import feature_shape, head_alone
 from cbm_jax.models.model import Model
 from cbm_jax.ops.compiling import run_once
 from cbm_jax.registry import METHODS
-from cbm_jax.settings.groups import AuditSettings
 from data_pipelines.errors import InputError
+from data_pipelines.progress import in_steps
 
 RANDOMISED = "randomised_weights"
 _EXAMPLES = 6
 
 
-def variant_of(method: str) -> str:
-    return "" if method in (AuditSettings.method[0], GIVEN) else method
+def variant_of(subject: Subject, method: str) -> str:
+    return "" if method == subject.usual_method else method
 
 
 @functools.lru_cache(maxsize=1)
@@ -42,13 +45,22 @@ def _untrained(blueprint: Blueprint) -> Model:
     )
 
 
+def _with_untrained_head(model: Model) -> Model:
+    architecture, network = model.blueprint.architecture, model.blueprint.network
+    small = network.clone(encoder=head_alone(architecture, network.encoder), predictor=None)
+    one = feature_shape(architecture)
+    fresh = run_once(small.init, jax.random.key(2**31 - 1), np.ones((1, *one.shape), one.dtype))
+    return dataclasses.replace(model, variables=merge(model.variables, {"params": fresh["params"]}))
+
+
 def _control(subject: Subject) -> CohortExplain | None:
     """The control of Adebayo et al. (2018): the main method on a cohort of one untrained model."""
-    if not (subject.model and subject.brief.gallery):
+    if not ((model := subject.model) and subject.brief.gallery):
         return None
-    method = next(iter(METHODS.named(subject.brief.audit.method).values()))
-    untrained = [_untrained(subject.model.blueprint)]
-    return cohort_explainer(untrained, method, subject.test.images, subject.maps_an_image)
+    method = next(iter(methods_for(model, subject.brief.audit.method).values()))
+    frozen = model.blueprint.architecture.frozen
+    untrained = _with_untrained_head(model) if frozen else _untrained(model.blueprint)
+    return cohort_explainer([untrained], method, subject.test.images, subject.maps_an_image)
 
 
 def _on_regions(cohort: Cohort) -> list[Scores]:
@@ -59,13 +71,13 @@ def _on_regions(cohort: Cohort) -> list[Scores]:
     for name in first.explainers:
         kept = [subject.evidence for subject in cohort] if name == main else []
         each = _locality(
-            first, name, maps_of(cohort, name), wanted, counted, variant_of(name), kept
+            first, name, maps_of(cohort, name), wanted, counted, variant_of(first, name), kept
         )
         for scores, more in zip(found, each, strict=True):
             scores.update(more)
     shown = [member for member, subject in enumerate(cohort) if subject.brief.gallery]
     if shown and (control := _control(cohort[shown[0]])):
-        variant = dotted(variant_of(main), RANDOMISED)
+        variant = dotted(variant_of(first, main), RANDOMISED)
         [untrained] = _locality(first, main, control, present, [present], variant)
         for member in shown:
             found[member].update(untrained)
@@ -86,10 +98,11 @@ def _locality(
     assert regions is not None
     points, title = subject.test.extras.get("points"), f"Relevance share and pointing ({method})"
     tallies = [LocalityTally(regions, points, subject.description.concept_parts) for _ in counted]
-    places, concepts = np.nonzero((wanted & regions.present)[rows])
+    sampled = np.isin(np.arange(len(wanted)), rows)[:, None]
+    pairs = np.argwhere(within_means(subject, wanted & regions.present & sampled))
     try:
-        for first in range(0, len(places), size):
-            samples, targets = rows[places[first : first + size]], concepts[first : first + size]
+        for batch in in_steps("Maps", len(pairs), size):
+            samples, targets = pairs[batch].T
             areas = Areas.of(regions, samples, targets)
             for member, maps in enumerate(explain(samples, targets)):
                 own = counted[member][samples, targets]
@@ -174,7 +187,9 @@ def _examples(subject: Subject) -> Scores:
 
     wanted = dict([next(iter(subject.explainers.items()))])
     if model and (control := _control(subject)):
-        gallery = [name for name in METHODS if METHODS[name].gallery]
+        # A backward pass through a frozen backbone would cost more than all the rest.
+        frozen = model.blueprint.architecture.frozen
+        gallery = [name for name in METHODS if METHODS[name].gallery and not frozen]
         others = {name: explainer(model, METHODS[name], test.images) for name in gallery}
         wanted = {**subject.explainers, **others, **subject.explainers}
         wanted[RANDOMISED] = lambda *pairs: control(*pairs)[0]
@@ -224,6 +239,8 @@ SALIENCY = Measure(
             "Peak on own region",
             "How often the strongest pixel of a concept's map lies in its region.",
             "1",
+            column="peak in region",
+            by_concept=True,
             of_maps=True,
         ),
         "pointing_distance": Term(

@@ -34,7 +34,7 @@ def _from_training_labels(subject: Subject) -> Scores:
     lookup = class_lookup(train.concepts, train.labels, test.labels, exclusive=schema.groups)
     found = concept_statistics(lookup, test.concepts, schema, as_weights(weights, len(test)))
     columns = schema.attribute_of(lookup.shape[1])
-    for name in ("f1", "accuracy"):
+    for name in ("f1", "accuracy") if subject.description.class_names else ():
         metric, values = f"class_lookup_{name}", found[f"concept_{name}"]
         scores.add(metric, defined_mean(values[0]))
         scores.arrays[f"by_concept.{metric}"] = values[0, columns]
@@ -52,7 +52,7 @@ def _from_training_labels(subject: Subject) -> Scores:
 
 SHORTCUTS = Measure(
     (
-        Step("", _within_class),
+        Step("", _within_class, ("label",)),
         Step("The class lookup and the concepts' partners", _from_training_labels, ("train",)),
     ),
     {

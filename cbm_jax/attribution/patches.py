@@ -1,0 +1,41 @@
+"""The maps of a head that scores each patch. They cost no backward pass."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from cbm_jax.attribution.explainer import Explainer, Function
+
+_BLUR = 1.0  # in patches
+_TEMPERATURE = 2.0  # Under this and the blur, peaks were in their boxes most often on validation.
+
+
+def patch_maps(scores: Any, size: tuple[int, ...]) -> Any:
+    """From `(..., rows, columns)` logits, with minus infinity for padding, to `(..., *size)`.
+
+    Each patch's odds are tempered, so that a whole object shows and not only its best patch.
+    """
+    xp = scores.__array_namespace__()
+
+    def spread(cells: int, pixels: int) -> tuple[np.ndarray, np.ndarray]:
+        places = (np.arange(pixels) + 0.5) * cells / pixels
+        weights = np.exp(-0.5 * np.square((places[:, None] - np.arange(cells) - 0.5) / _BLUR))
+        nearest = places.astype(int).clip(max=cells - 1)
+        return (weights / weights.sum(1, keepdims=True)).astype(np.float32), nearest
+
+    (down, rows), (across, columns) = map(spread, scores.shape[-2:], size)
+    odds = xp.exp(xp.minimum(scores / _TEMPERATURE, 40))
+    return (down @ odds @ across.T) * xp.isfinite(scores)[..., rows, :][..., columns]
+
+
+def patch_explainer(scores: Function) -> Explainer:
+    """`scores` is such as `Model.patch_scores`."""
+
+    def explain(x: Any, target: Any, *, key: Any = None) -> Any:
+        chosen = scores(x)[jnp.arange(len(x)), :, :, target]
+        return jnp.broadcast_to(patch_maps(chosen, x.shape[1:3])[..., None] / x.shape[3], x.shape)
+
+    return explain

@@ -1,0 +1,92 @@
+"""Features on disk: a small file for each image, named by a hash of what the backbone was shown.
+
+So one pass serves every split, subset and run that has the image, and a stopped pass loses nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import uuid
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_pipelines.files import atomic, writing
+from data_pipelines.storage.local import shared_twin
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureStore:
+    """A file holds the array's bytes, and then their CRC-32."""
+
+    folder: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def has(self, key: str) -> bool:
+        return self._path(key).exists() or self.read(key) is not None
+
+    def read(self, key: str) -> np.ndarray | None:
+        """None if the file is absent or damaged."""
+        own = self._path(key)
+        for place in filter(None, [own, shared_twin(own)]):
+            with contextlib.suppress(OSError, ValueError):
+                content = memoryview(place.read_bytes())
+                if zlib.crc32(content[:-4]).to_bytes(4) == content[-4:]:
+                    found = np.frombuffer(content[:-4], self.dtype).reshape(self.shape)
+                    if place != own:
+                        self.write(key, found, share=False)
+                    return found
+        return None
+
+    def write(self, key: str, features: np.ndarray, share: bool = True) -> None:
+        """Its checksum guards a file, so none waits for the disk."""
+        path, content = self._path(key), features.tobytes()
+        content += zlib.crc32(content).to_bytes(4)
+        draft = path.with_name(f".{uuid.uuid4().hex}")
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            os.replace(draft, path)  # noqa: PTH105
+        if share and (twin := shared_twin(path)):
+            with atomic(twin) as draft:
+                draft.write_bytes(content)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / key[2:]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StoredFeatures:
+    """Stands for an array with a row for each image, and reads only the rows that are asked for."""
+
+    store: FeatureStore
+    keys: Sequence[str]
+    compute: Callable[[int], np.ndarray]  # For a row whose file was lost.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.keys), *self.store.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.store.dtype
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        rows = np.arange(len(self))[index]
+        found = np.empty((*rows.shape, *self.store.shape), self.dtype)
+        for place, row in np.ndenumerate(rows):
+            stored = self.store.read(self.keys[row])
+            found[place] = self.compute(row) if stored is None else stored
+        return found
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self[:].astype(dtype or self.dtype, copy=False)

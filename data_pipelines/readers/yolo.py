@@ -1,0 +1,202 @@
+"""A detection dataset in Ultralytics' YOLO layout. Its classes are concepts, and it has no task."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+import yaml
+
+from data_pipelines.dataset import Description
+from data_pipelines.errors import InputError, listing
+from data_pipelines.examples import Example, Photo, Source
+from data_pipelines.images import SUFFIXES as IMAGE_SUFFIXES
+from data_pipelines.images.shapes import Shares
+from data_pipelines.options import Options
+from data_pipelines.readers.paths import FileFinder
+from data_pipelines.readers.text import decode, read_bytes
+from data_pipelines.splitting import assign_splits, rarest_concepts
+
+SUFFIXES = (".yaml", ".yml")
+_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_NOTHING = ("", "~", "null", "Null", "NULL", "None")
+_OVERHANG = 0.05  # Exporters round, and some let a shape run a little past the edge.
+# Roboflow gives each augmented copy of a photograph the same name up to here.
+_COPY = re.compile(r"\.rf\.[0-9a-zA-Z]+$")
+
+
+def read(path: Path, options: Options) -> Source:
+    content = _content(path, options.encoding)
+    names = _names(path, content)
+    given, notes = _images(path, content, options)
+    labelled = {image: _label_file(image) for image in given}
+    for split in dict.fromkeys(given.values()):
+        own = [image for image in given if given[image] == split]
+        missing = [image for image in own if not labelled[image].is_file()]
+        if len(missing) == len(own):
+            problem = f"No {split} image has a label file, such as {labelled[own[0]]}"
+            if split == "train":
+                raise InputError(f"{path}: {problem}.")
+            notes.append(f"{problem}, so those images are left out.")
+            given = {image: other for image, other in given.items() if other != split}
+        elif missing:
+            notes.append(
+                f"{len(missing)} {split} images have no label file, so they show none of the "
+                f"objects: {listing((image.name for image in missing), most=3)}."
+            )
+
+    concepts, photos = np.zeros((len(given), len(names)), np.float32), []
+    for row, image in enumerate(given):
+        shapes: dict[int, list[tuple[float, ...]]] = {}
+        for j, numbers in _objects(labelled[image], len(names), "kpt_shape" in content):
+            concepts[row, j] = 1
+            shapes.setdefault(j, []).append(numbers)
+        photos.append(Photo(image, tuple(((j,), Shares(tuple(own))) for j, own in shapes.items())))
+
+    copies = np.array([f"{split}/{_COPY.sub('', image.stem)}" for image, split in given.items()])
+    groups = copies if any(_COPY.search(image.stem) for image in given) else None
+    splits, split_notes = assign_splits(
+        path, rarest_concepts(concepts), np.array(list(given.values())), groups, options.data_seed
+    )
+    name = path.resolve().parent.name if path.stem in ("data", "dataset") else path.stem
+    return Source(
+        Description(name, names, (), options.size, notes=(*notes, *split_notes)),
+        [
+            Example(photo, row, 0, str(split), photo.path.name)
+            for photo, row, split in zip(photos, concepts, splits, strict=True)
+        ],
+    )
+
+
+def _text(path: Path, encoding: str | None = None) -> str:
+    content = read_bytes(path)
+    return decode(path, content, encoding)[0] if content else ""
+
+
+def _content(path: Path, encoding: str | None) -> Mapping[str, Any]:
+    try:  # This loader makes only text, lists and mappings, so a class `no` keeps its name.
+        content = yaml.load(_text(path, encoding), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict) or not {"train", "names"} <= content.keys():
+        raise InputError(f"{path} is not a YOLO dataset, which has `train:` and `names:`.")
+    return content
+
+
+def _names(path: Path, content: Mapping[str, Any]) -> tuple[str, ...]:
+    names = content["names"]
+    if isinstance(names, dict):
+        names = [names.get(str(index)) for index in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
+        raise InputError(f"{path}: `names:` must list the classes, or number them from 0.")
+    if content.get("nc", str(len(names))) != str(len(names)):
+        raise InputError(f"{path}: `nc:` is {content['nc']}, and there are {len(names)} names.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{path}: `names:` lists {listing(repeated)} more than once.")
+    return tuple(names)
+
+
+def _images(
+    path: Path, content: Mapping[str, Any], options: Options
+) -> tuple[dict[Path, str], list[str]]:
+    """Each image's split. One that is listed under two keeps the first."""
+    entries: dict[str, list[str]] = {}
+    for key, split in _KEYS.items():
+        value = content.get(key, "")
+        listed = value if isinstance(value, list) else [value]
+        entries.setdefault(split, []).extend(str(e) for e in listed if e not in _NOTHING)
+    if not entries["train"]:
+        raise InputError(f"{path}: `train:` is empty.")
+    roots = _roots(path, str(content.get("path", "")), options.image_root)
+    root = next((root for root in roots if _under(root, entries["train"][0])), roots[0])
+
+    found: dict[Path, str] = {}
+    notes = []
+    for split, own in entries.items():
+        places = [(entry, _under(root, entry)) for entry in own]
+        if lost := [entry for entry, place in places if place is None]:
+            problem = f"`{split}:` names {lost[0]}, which is not in {root}"
+            if split != "test":
+                raise InputError(f"{path}: {problem}. Name the dataset's folder with --image_root.")
+            notes.append(f"{problem}, so it is left out.")
+        images = [image for _, place in places if place for image in _listed(place, root)]
+        if not images and split == "train":
+            raise InputError(f"{path}: there is no image in {listing(own)}.")
+        if shared := sum(image in found for image in images):
+            notes.append(f"{shared} {split} images are in an earlier split too, and stay there.")
+        found = found | {image: split for image in images if image not in found}
+    return found, notes
+
+
+def _roots(path: Path, stated: str, chosen: str | None) -> list[Path]:
+    """Where the splits may start. `path:` is often a folder of the author's own machine."""
+    here, stated = path.absolute().parent, stated.replace("\\", "/")
+    if chosen:
+        return [Path(chosen).expanduser()]
+    return [here / stated, here, here / "datasets" / stated, here / PureWindowsPath(stated).name]
+
+
+def _under(root: Path, entry: str) -> Path | None:
+    """Roboflow writes `../train/images` for a folder that lies beside the YAML file."""
+    find = FileFinder(root)
+    places = (find(re.sub(r"^(\.\.?[/\\])+", "", entry)), find(entry))
+    return next((place for place in places if os.path.exists(place)), None)  # noqa: PTH110 (never raises)
+
+
+def _listed(place: Path, root: Path) -> list[Path]:
+    """The images in a folder, or those that a text file lists."""
+    if place.is_dir():
+        files = (file for file in sorted(place.rglob("[!.]*")) if "__MACOSX" not in file.parts)
+        return [_plain(file) for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    beside, at_root = FileFinder(place.parent), FileFinder(root)
+    lines = filter(None, map(str.strip, _text(place).splitlines()))
+    return [_plain(beside(line) if beside(line).is_file() else at_root(line)) for line in lines]
+
+
+def _plain(path: Path) -> Path:
+    return Path(os.path.normpath(path))
+
+
+def _label_file(image: Path) -> Path:
+    """Beside the image, if it is there; or else in the `labels` twin of its `images` folder."""
+    parts = list(image.with_suffix(".txt").parts)
+    if "images" in parts[:-1]:
+        parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
+    beside, twin = image.with_suffix(".txt"), Path(*parts)
+    return beside if beside.is_file() and not twin.is_file() else twin
+
+
+def _objects(file: Path, classes: int, keypoints: bool) -> Iterator[tuple[int, tuple[float, ...]]]:
+    """Each line's class, and its shape as `Shares` takes it."""
+    for number, line in enumerate(_text(file).splitlines() if file.is_file() else (), 1):
+        if fields := line.split():
+            try:
+                yield _object([float(field) for field in fields], classes, keypoints)
+            except ValueError as error:
+                problem = error if isinstance(error, InputError) else "it must hold only numbers"
+                raise InputError(
+                    f"{file}, line {number}: {problem}. It is {line[:80]!r}."
+                ) from None
+
+
+def _object(
+    fields: Sequence[float], classes: int, keypoints: bool
+) -> tuple[int, tuple[float, ...]]:
+    index, *numbers = fields
+    if index not in range(classes):
+        raise InputError(f"the class must be from 0 to {classes - 1}, as `names:` has them")
+    if keypoints or len(numbers) == 5:  # The fifth is a detector's confidence.
+        numbers = numbers[:4]
+    if len(numbers) < 4 or len(numbers) % 2:
+        raise InputError("a class must be followed by a box's x, y, width and height, or by points")
+    if not all(-_OVERHANG <= value <= 1 + _OVERHANG for value in numbers):
+        raise InputError("coordinates must be shares of the image's sides, from 0 to 1")
+    if len(numbers) == 4:
+        x, y, width, height = numbers
+        numbers = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+    return int(index), tuple(numbers)
