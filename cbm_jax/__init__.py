@@ -1,7 +1,7 @@
 """Train sweeps of concept bottleneck models, and see whether their concepts can be trusted.
 
-Only the names exported here, and by `core`, `attribution`, `metrics`, `ops` and `repair`, are
-public. They load on first use.
+Only the names exported here, and by `core`, `attribution`, `metrics`, `ops`, `repair` and `verdict`,
+are public. They load on first use.
 """
 
 import importlib
@@ -10,18 +10,15 @@ from typing import TYPE_CHECKING, Any
 from cbm_jax._version import __version__
 
 if TYPE_CHECKING:
-    from cbm_jax import attribution, core, metrics, ops, repair
-    from cbm_jax.labelling.labels import label_images
+    from cbm_jax import attribution, core, metrics, ops, repair, verdict
+    from cbm_jax.api import audit, compare, load_model, report, run, train
+    from cbm_jax.autolabel.job import label
+    from cbm_jax.autolabel.labels import label_images
+    from cbm_jax.foreign.job import audit_model, score
     from cbm_jax.models.importing import import_encoder, import_model, import_weights
     from cbm_jax.models.model import Model
-    from cbm_jax.workflows.comparing import compare
-    from cbm_jax.workflows.datasets import load_dataset
-    from cbm_jax.workflows.external import audit_model
-    from cbm_jax.workflows.jobs import audit, load_model, run, train
-    from cbm_jax.workflows.labelling import label
-    from cbm_jax.workflows.reporting import report
-    from cbm_jax.workflows.scoring import score
-    from cbm_jax.workflows.studying import prepare_study
+    from cbm_jax.runs.datasets import load_dataset
+    from cbm_jax.study.job import prepare_study
     from data_pipelines.dataset import Dataset
     from data_pipelines.errors import InputError
 
@@ -50,23 +47,24 @@ __all__ = [
     "run",
     "score",
     "train",
+    "verdict",
 ]
 _HOMES = {
     "Dataset": "data_pipelines.dataset",
     "InputError": "data_pipelines.errors",
     "Model": "cbm_jax.models.model",
-    "compare": "cbm_jax.workflows.comparing",
-    "label": "cbm_jax.workflows.labelling",
-    "label_images": "cbm_jax.labelling.labels",
-    "load_dataset": "cbm_jax.workflows.datasets",
-    "audit_model": "cbm_jax.workflows.external",
-    "prepare_study": "cbm_jax.workflows.studying",
-    "report": "cbm_jax.workflows.reporting",
-    "score": "cbm_jax.workflows.scoring",
+    "compare": "cbm_jax.api",
+    "label": "cbm_jax.autolabel.job",
+    "label_images": "cbm_jax.autolabel.labels",
+    "load_dataset": "cbm_jax.runs.datasets",
+    "audit_model": "cbm_jax.foreign.job",
+    "prepare_study": "cbm_jax.study.job",
+    "report": "cbm_jax.api",
+    "score": "cbm_jax.foreign.job",
     **dict.fromkeys(
         ("import_encoder", "import_model", "import_weights"), "cbm_jax.models.importing"
     ),
-    **dict.fromkeys(("audit", "load_model", "run", "train"), "cbm_jax.workflows.jobs"),
+    **dict.fromkeys(("audit", "load_model", "run", "train"), "cbm_jax.api"),
 }
 
 

@@ -73,6 +73,20 @@ PREDICTORS = Table(
     sparse="predictors:SPARSE",
 )
 
+CONCEPT_TYPES = Table(
+    "concept type", "cbm_jax.core", yes_no="yes_no:YES_NO", categorical="categorical:CATEGORICAL"
+)
+TASKS = Table("task", "cbm_jax.core", **{"class": "task:CLASS"})
+RULES = Table(
+    "verdict rule",
+    "cbm_jax.verdict",
+    learned="learned:LEARNED",
+    own_region="own_region:OWN_REGION",
+    partners="partners:PARTNERS",
+    within_class="within_class:WITHIN_CLASS",
+    background="background:BACKGROUND",
+    fixed_place="fixed_place:FIXED_PLACE",
+)
 REPAIRS = Table(
     "repair",
     "cbm_jax.repair",

@@ -17,8 +17,8 @@ from data_pipelines.errors import InputError, import_extra
 
 
 def locate(place: str | os.PathLike[str]) -> Path:
-    """A local path as it was typed, or for `gs://bucket/name` an `epath.Path` that acts as one."""
-    text = os.fspath(place)
+    """A local path as it was typed, or for `gs://bucket/name` a `UPath` that acts as one."""
+    text = spelt(place)
     if not (url := re.match(r"([A-Za-z][\w+.-]+)://([^/]*)", text)):
         return Path(text)
     if url[1] != "gs" or not url[2]:
@@ -26,7 +26,7 @@ def locate(place: str | os.PathLike[str]) -> Path:
     if re.search(r"[*?[\]]", text):  # The client would read them as a pattern of other names.
         raise InputError(f"Cannot use {text}: a name in a bucket may not hold *, ?, [ or ].")
     _check_bucket(url[2])
-    return cast(Path, import_extra("etils.epath", "gcs", "A bucket").Path(text))
+    return _path(text)
 
 
 def resolve(place: str | os.PathLike[str]) -> Path:
@@ -35,8 +35,13 @@ def resolve(place: str | os.PathLike[str]) -> Path:
     return path if in_bucket(path) else path.expanduser().absolute()
 
 
+def spelt(place: Any) -> str:
+    """A path in a bucket has no place in the file system, and so is no `os.PathLike`."""
+    return os.fspath(place) if isinstance(place, os.PathLike) else str(place)
+
+
 def in_bucket(path: str | os.PathLike[str]) -> bool:
-    return os.fspath(path).startswith("gs://")
+    return spelt(path).startswith("gs://")
 
 
 def refuse_mangled_url(path: Path) -> None:
@@ -57,7 +62,7 @@ def children(folder: Path) -> list[Path]:
 
 def versions(path: Path) -> list[tuple[str, Any, Any]]:
     """Of each object at or under `path`: its name, and what changes when it is written again."""
-    found = _storage().find(os.fspath(path), detail=True)
+    found = _storage(path).find(str(path), detail=True)
     return [(name, info["size"], info.get("generation")) for name, info in sorted(found.items())]
 
 
@@ -66,33 +71,39 @@ def upload(source: Path, target: Path, marker: str = "") -> None:
     files = [source] if source.is_file() else [p for p in source.rglob("*") if p.is_file()]
     for last in (False, True):
         if some := [file for file in files if (file == source / marker) == last]:
-            names = [os.fspath(target / file.relative_to(source)) for file in some]
-            _storage().put(list(map(str, some)), names)
+            names = [str(target.joinpath(*file.relative_to(source).parts)) for file in some]
+            _storage(target).put(list(map(str, some)), names)
 
 
 def download(source: Path, target: Path) -> None:
     """Copies an object, or a folder of them."""
     names = [name for name, *_ in versions(source) if not name.endswith("/")]
-    root = os.fspath(source).removeprefix("gs://")
+    root = str(source).removeprefix("gs://")
     names = [name for name in names if ".." not in Path(name).parts]
     if not names:
         raise FileNotFoundError(f"There is nothing at {source}.")
-    _storage().get(names, [str(target / Path(name).relative_to(root)) for name in names])
+    _storage(source).get(names, [str(target / Path(name).relative_to(root)) for name in names])
 
 
-@functools.cache
-def _storage() -> Any:
+def delete(path: Path) -> None:
+    """Deletes an object, or all those under a folder's name."""
+    if names := [name for name, *_ in versions(path)]:
+        _storage(path).rm(names)
+
+
+def _path(url: str) -> Path:
     import_extra("gcsfs", "gcs", "A bucket")
-    import fsspec
-
     # A listing that was kept would hide what other hosts have written since.
-    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
-    return fsspec.filesystem("gcs")
+    return cast(Path, import_extra("upath", "gcs", "A bucket").UPath(url, use_listings_cache=False))
+
+
+def _storage(path: Any) -> Any:
+    return path.fs
 
 
 @functools.cache
 def _check_bucket(name: str) -> None:
-    storage = _storage()
+    storage = _storage(_path(f"gs://{name}/"))
     try:
         storage.ls(name)
     except Exception as error:  # The client has its own kinds for credentials and for the network.

@@ -25,7 +25,7 @@ from data_pipelines.categorical import exclusive_groups
 from data_pipelines.errors import InputError
 from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.marks import Given, Marks
-from data_pipelines.options import POINT_RADIUS
+from data_pipelines.options import POINT_RADIUS, Options
 from data_pipelines.regions import Regions
 from data_pipelines.schema import ConceptSchema, has_place
 from data_pipelines.splitting import SPLITS, assign_splits, group_numbers, rarest_concepts
@@ -266,7 +266,8 @@ class Dataset:
         array = np.asarray(images)
         inputs = as_vectors(array) if array.ndim == 2 else as_images(array)
         truth, paths = as_concepts(concepts), np.array([*map(str, () if files is None else files)])
-        indices, classes = np.zeros(len(inputs), np.int32), tuple[str, ...]()
+        indices: np.ndarray = np.zeros(len(inputs), np.int32)
+        classes: tuple[str, ...] = ()
         if labels is not None:
             indices, classes = as_labels(labels, class_names)
         if classes and class_names is None:
@@ -283,7 +284,7 @@ class Dataset:
                     f"There are {len(inputs)} {kind}, but {argument} is {other.shape}."
                 )
         strata = indices if classes else rarest_concepts(truth)
-        assigned, notes = assign_splits(name, strata, given, together, seed)
+        assigned, notes = assign_splits(name, strata, given, together, Options(data_seed=seed))
         names = as_concept_names(concept_names, truth.shape[1])
         exclusive = exclusive_groups(names, truth, categorical)
         extras = {} if together is None else {"group": group_numbers(together)}

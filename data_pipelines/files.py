@@ -16,7 +16,7 @@ from typing import Any
 
 import filelock
 
-from data_pipelines.buckets import in_bucket, refuse_mangled_url, upload
+from data_pipelines.buckets import delete, in_bucket, refuse_mangled_url, upload
 from data_pipelines.errors import InputError
 from data_pipelines.limits import file_size_limit, in_bytes
 
@@ -25,10 +25,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def remove(path: Path) -> None:
-    if not path.is_dir():
+    if in_bucket(path):
+        delete(path)
+    elif not path.is_dir():
         path.unlink(missing_ok=True)
-    elif in_bucket(path):
-        path.rmtree(missing_ok=True)  # type: ignore[attr-defined]
     else:
         shutil.rmtree(path, ignore_errors=True)
 

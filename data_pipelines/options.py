@@ -38,8 +38,11 @@ class Options:
     chexpert_uncertain: str = "present"
     to_label: tuple[str, ...] = ()  # Concepts that a table need not have. They are then unknown.
     white_level: int = 0  # Of 16-bit images, if a model has one already. 0 takes the set's own.
+    # What a stored run holds its data to: its names, and a split that weighs groups by size.
+    concept_names: tuple[str, ...] = ()
+    class_names: tuple[str, ...] = ()
+    large_groups_train: bool = False
     patch: int = 0  # If not 0, images are padded with whole squares of this side.
-    reader_version: int = 3  # A stored run keeps its own; see readers/versions.py.
 
     @property
     def size(self) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError, suggestion
-from data_pipelines.readers.text import decode, read_bytes
+from data_pipelines.readers.text import read_text
 
 
 def shared_columns(given: Any, data: Description) -> tuple[tuple[int, ...], ...]:
@@ -18,9 +18,7 @@ def shared_columns(given: Any, data: Description) -> tuple[tuple[int, ...], ...]
     places = {f"shared_places[{i}]": names for i, names in enumerate(_as_lists(given))}
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
-        rows = csv.reader(
-            io.StringIO(decode(path, read_bytes(path), None)[0]), skipinitialspace=True
-        )
+        rows = csv.reader(io.StringIO(read_text(path)), skipinitialspace=True)
         lines = ((rows.line_num, [cell.strip() for cell in row if cell.strip()]) for row in rows)
         places = {f"{path}, line {n}": row for n, row in lines if row and row[0][0] != "#"}
 

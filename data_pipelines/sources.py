@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,8 @@ from data_pipelines.readers import (
 )
 from data_pipelines.readers.coco import read_coco
 from data_pipelines.readers.region_names import region_owners
+from data_pipelines.readers.spelling import tidy
 from data_pipelines.readers.split_tables import tables_in
-from data_pipelines.readers.versions import rules_of
 from data_pipelines.splitting import split_sizes
 from data_pipelines.storage.cache import ELSEWHERE
 from data_pipelines.storage.local import cache_folder
@@ -108,6 +109,7 @@ def find_source(spec: str, options: Options) -> Source:
     if options.patch and source.description.fit == "pad":
         fitted = dataclasses.replace(source.description, fit=on_patches(options.patch))
         source = source._replace(description=fitted)
+    source = _with_classes(source, options.class_names) if options.class_names else source
     return _with_regions(source, options) if options.regions else source
 
 
@@ -119,11 +121,10 @@ def load(spec: str, options: Options) -> Dataset:
         if options.regions or options.vectors:
             raise InputError(f"{spec} is a finished dataset, and takes no --regions or --vectors.")
         return resized(open_dataset(locate(spec)), options.size)
-    source, skip = find_source(spec, options), options.skip_bad_images
+    source = find_source(spec, options)
     if not source.description.has_pixels:
         return _of_vectors(source)
-    lenient = skip or not rules_of(options).strict
-    return prepared(source, skip_images=skip, skip_regions=lenient, white=options.white_level)
+    return prepared(source, skip=options.skip_bad_images, white=options.white_level)
 
 
 def _check_generated(name: str, options: Options) -> None:
@@ -135,6 +136,20 @@ def _check_generated(name: str, options: Options) -> None:
         check_disk(folder, sizes, what, f"{ELSEWHERE[:-1]} or --num_samples.")
     what = f"The labels of {count:,} samples"
     check_memory(count * _BYTES_PER_EXAMPLE, what, "Lower --num_samples.")
+
+
+def _with_classes(source: Source, names: tuple[str, ...]) -> Source:
+    """Numbers and spells the classes as `names` does, if it has them all."""
+
+    def plain(name: str) -> str:
+        return tidy(unicodedata.normalize("NFKC", name)).casefold()
+
+    places = {plain(name): c for c, name in enumerate(names)} | {n: c for c, n in enumerate(names)}
+    new = [places.get(n, places.get(plain(n), -1)) for n in source.description.class_names]
+    if min(new, default=-1) < 0:
+        return source
+    examples = [example._replace(label=new[example.label]) for example in source.examples]
+    return Source(dataclasses.replace(source.description, class_names=names), examples)
 
 
 def _with_regions(source: Source, options: Options) -> Source:
@@ -160,7 +175,8 @@ def _with_regions(source: Source, options: Options) -> Source:
             examples[row] = examples[row]._replace(
                 recipe=dataclasses.replace(photo, regions=regions)
             )
-    return Source(dataclasses.replace(description, notes=(*description.notes, *notes)), examples)
+    noted = dataclasses.replace(description, notes=(*description.notes, *notes))
+    return source._replace(description=noted, examples=examples)
 
 
 def _of_vectors(source: Source) -> Dataset:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 
 import numpy as np
 
 from data_pipelines.errors import InputError, listing
+from data_pipelines.options import Options
 
 SPLITS = ("train", "val", "test")
 SHARES = {"train": 0.7, "val": 0.1, "test": 0.2}
-Splitter = Callable[[np.ndarray, np.ndarray | None, Mapping[str, float], int], np.ndarray]
 
 
 def group_numbers(groups: np.ndarray) -> np.ndarray:
@@ -58,18 +59,22 @@ def deal(classes: np.ndarray, weights: np.ndarray, shares: Mapping[str, float]) 
 
 
 def stratified_split(
-    labels: np.ndarray, groups: np.ndarray | None, shares: Mapping[str, float], seed: int
+    labels: np.ndarray,
+    groups: np.ndarray | None,
+    shares: Mapping[str, float],
+    seed: int,
+    by_size: bool = False,
 ) -> np.ndarray:
-    """Names a split for each sample. A group's chance of each does not depend on its size."""
+    """Names a split for each sample. A group's size changes its chances only if `by_size`."""
     rng = np.random.default_rng(seed)
     group_of, classes, sizes = shuffled_groups(labels, groups, rng)
-    splits = deal(classes, np.ones(len(classes)), shares)
-    if sizes.min() < sizes.max():
+    splits = deal(classes, sizes if by_size else np.ones(len(classes)), shares)
+    if not by_size and sizes.min() < sizes.max():
         # The splits alternate evenly. Laid along a class's groups by size, from a random start,
         # they give every group the same chances, and every split its share of large and small.
         for places in np.split(np.arange(len(classes)), np.flatnonzero(np.diff(classes)) + 1):
-            by_size = places[np.argsort(sizes[places], kind="stable")]
-            splits[by_size] = np.roll(splits[places], rng.integers(len(places)))
+            in_order = places[np.argsort(sizes[places], kind="stable")]
+            splits[in_order] = np.roll(splits[places], rng.integers(len(places)))
     return splits[group_of]
 
 
@@ -78,10 +83,11 @@ def assign_splits(
     labels: np.ndarray,
     given: np.ndarray | None,
     groups: np.ndarray | None,
-    seed: int,
-    split: Splitter = stratified_split,
+    options: Options,
 ) -> tuple[np.ndarray, list[str]]:
     """Checks and completes the user's split, or makes one. Also returns notes on what it did."""
+    seed = options.data_seed
+    split = functools.partial(stratified_split, by_size=options.large_groups_train)
     if given is None:
         return split(labels, groups, SHARES, seed), []
     if unknown := sorted(set(map(str, given)) - set(SPLITS)):

@@ -72,7 +72,9 @@ class Evidence:
     def lead_of(self, card: str) -> tuple[str, Spread]:
         """How far its relevance share is above that of the class-level cards that are usual."""
         names = self.cards[FIXED]
-        shares = np.array(self.groups[FIXED, MODES[0]].arrays(f"by_concept.{SHARE}"))
+        shares = np.transpose(
+            [own.values for own in self.groups[FIXED, MODES[0]].by_concept(SHARE)]
+        )
         usual = shares[:, ~np.isin(names, EXCEPTIONS)].mean(1)
         return f"{SHARE} of {card} less the usual", Spread(shares[:, names.index(card)] - usual)
 

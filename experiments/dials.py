@@ -13,14 +13,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cbm_jax import metrics
-from cbm_jax.metrics.checks import defined_mean
 from cbm_jax.reporting.drawing import colour, grid, save, styled
-from cbm_jax.reporting.grouping import grouped
 from cbm_jax.reporting.summary import Spread
+from cbm_jax.runs.datasets import load_beside
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.results import read_results
 from cbm_jax.runs.trained import TrainedRun
-from cbm_jax.workflows.datasets import load_beside
+from cbm_jax.statistics import defined_mean
 from data_pipelines.generators.hands import CLASS_LEVEL_HANDS
 from experiments.redraw.tables import write_spreads
 
@@ -55,8 +54,8 @@ def gather(folders: Sequence[Path]) -> Settings:
                 metrics.task_accuracy(prediction.task, plain.labels),
                 metrics.concept_exact_match(prediction.concepts, plain.concepts).value,
                 *(
-                    defined_mean(scores.arrays[f"by_concept.{m}"][FIXED_CARDS]).value
-                    for m in OTHERS
+                    defined_mean(own.value[FIXED_CARDS]).value if own else np.nan
+                    for own in (scores.score(m).concepts for m in OTHERS)
                 ),
             ]
             pairs = zip(map(scores.value, SECOND), second, strict=True)
@@ -70,7 +69,8 @@ def gather(folders: Sequence[Path]) -> Settings:
 
 def plot(settings: Settings, dial: int) -> Figure:
     """A colour for each level of the other dial at which this one was swept from zero."""
-    names, sweeps = list(DIALS), grouped(settings, lambda dials: dials[1 - dial])
+    names, levels = list(DIALS), dict.fromkeys(dials[1 - dial] for dials in settings)
+    sweeps = {level: [d for d in settings if d[1 - dial] == level] for level in levels}
     longest = max(map(len, sweeps.values()))
     sweeps = {level: sweep for level, sweep in sweeps.items() if len(sweep) == longest}
     figure, axes = grid(3, 3, 2.9, 2.1, sharex=True)

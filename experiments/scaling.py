@@ -23,8 +23,8 @@ import jax
 import numpy as np
 
 import cbm_jax
-from cbm_jax.sweep.feed import Feed, Samples
-from cbm_jax.sweep.layout import Layout
+from cbm_jax.training.feed import Feed, Samples
+from cbm_jax.training.layout import Layout
 from experiments.output import print_and_save
 
 Row = dict[str, float]

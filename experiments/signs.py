@@ -12,9 +12,9 @@ import numpy as np
 from cbm_jax import attribution, metrics
 from cbm_jax.models.model import Model, decoder_of, encode
 from cbm_jax.reporting.summary import Spread
+from cbm_jax.runs.datasets import reload
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.trained import TrainedRun
-from cbm_jax.workflows.datasets import reload
 from data_pipelines.schema import PRESENT
 
 SAMPLES = 600

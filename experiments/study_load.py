@@ -29,7 +29,7 @@ from typing import Any
 
 import numpy as np
 
-from cbm_jax.settings.commands import ServeSettings
+from cbm_jax.config.commands import ServeSettings
 from cbm_jax.study import server
 from cbm_jax.study.database import Database
 from experiments.output import print_and_save

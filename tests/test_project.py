@@ -68,7 +68,7 @@ def test_no_module_imports_itself_through_others():
     ("pattern", "banned"),
     [
         ("data_pipelines/**/*.py", {"cbm_jax", "jax", "flax"}),
-        ("cbm_jax/settings/*.py", {"jax", "flax", "optax"}),
+        ("cbm_jax/config/*.py", {"jax", "flax", "optax"}),
         ("cbm_jax/**/*.py", {"torch", "tensorflow", "pickle", "experiments"}),
         ("cbm_jax/attribution/*.py", {"flax"}),
     ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from cbm_jax.attribution import gradients
 from cbm_jax.attribution.cam import grad_cam, guided_grad_cam
@@ -33,7 +34,7 @@ class Method:
 
     name: str
     title: str
-    explainer: Callable[..., Explainer]
+    explainer: Callable[..., Callable[..., Any]]
     gallery: bool = False
     takes_layer: bool = False
     shares_work: bool = False

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cbm_jax.attribution.explainer import Explainer, Function
+from cbm_jax.attribution.explainer import Function
 
 _BLUR = 1.0  # in patches
 _TEMPERATURE = 2.0  # Under this and the blur, peaks were in their boxes most often on validation.
@@ -31,7 +33,7 @@ def patch_maps(scores: Any, size: tuple[int, ...]) -> Any:
     return (down @ odds @ across.T) * xp.isfinite(scores)[..., rows, :][..., columns]
 
 
-def patch_explainer(scores: Function) -> Explainer:
+def patch_explainer(scores: Function) -> Callable[..., jax.Array]:
     """`scores` is such as `Model.patch_scores`."""
 
     def explain(x: Any, target: Any, *, key: Any = None) -> Any:

@@ -1,1 +1,1 @@
-"""Runs a model over a split and gathers its metrics."""
+"""The job of auditing: the measures, and the cohorts of models that they are taken of."""

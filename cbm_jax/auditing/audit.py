@@ -8,10 +8,10 @@ from typing import Any
 
 from cbm_jax.auditing.cohort import Cohort
 from cbm_jax.auditing.measure import Measure, Step, Term, own_scores
-from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import NEEDS
 from cbm_jax.ops.threads import in_threads, stopping_point
 from cbm_jax.registry import MEASURES
+from cbm_jax.runs.scores import Scores
 from data_pipelines.errors import InputError, listing
 
 Taken = dict[str, list[Scores]]  # By a step's name, such as `saliency.1`: each member's scores.
@@ -76,7 +76,7 @@ def _taken(step: Step, cohort: Cohort) -> list[Scores]:
 
 
 def _add_own(scores: Scores, name: str, own: Scores) -> None:
-    taken = glossary().keys() | {row.metric for row in scores.rows}
-    if clash := [row.metric for row in own.rows if row.metric in taken]:
+    taken = glossary().keys() | {key.metric for key in scores.metrics}
+    if clash := [key.metric for key in own.metrics if key.metric in taken]:
         raise InputError(f"The measure {name} gives {listing(clash)}, a name that is taken.")
     scores.update(own)

@@ -8,8 +8,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from cbm_jax.auditing.evidence import Explain
-from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Predicted, Subject
+from cbm_jax.runs.details import (
+    Marks,
+)
+from cbm_jax.runs.scores import Scores
 from data_pipelines.dataset import SPLITS, Split
 from data_pipelines.regions import Regions
 
@@ -43,6 +46,7 @@ def with_marked(
         explainers=explainers(pooled.images),
         classes=None,
         encoded=None,
+        whole=subject,
     )
     return dataclasses.replace(subject, marked=marked)
 
@@ -78,10 +82,5 @@ def marked_scores(subject: Subject) -> Scores:
     contrast = subject.contrast
     others = contrast.same_place & ~subject.schema.siblings(len(contrast.count))
     alone = np.where(contrast.count > 0, ~contrast.tells_apart, np.nan)
-    arrays = {
-        "images": np.bincount(origins, minlength=len(SPLITS)),
-        "count": contrast.count,
-        "alone": alone,  # No other region leaves any room. It is NaN for what is never marked.
-        "same": alone * others.any(1),
-    }
-    return Scores(arrays={f"marked.{name}": values for name, values in arrays.items()})
+    images = np.bincount(origins, minlength=len(SPLITS))
+    return Scores.of(Marks(images, contrast.count, alone * others.any(1)))

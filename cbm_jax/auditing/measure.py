@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
+from cbm_jax.runs.scores import Score, Scores
 from data_pipelines.errors import InputError
 
 RIGHT, WHERE, LEAKS, FIX, OWN = SECTIONS = (
@@ -38,7 +38,6 @@ class Term(NamedTuple):
       of_maps: Whether its variants are attribution methods.
       of_attributes: Whether the values of a categorical attribute share one number.
       by_concept: Whether the report's table of concepts has it.
-      fault: From a concept's value to how wrong that is, on a scale from 0 to 1.
     """
 
     section: str
@@ -51,7 +50,6 @@ class Term(NamedTuple):
     of_maps: bool = False
     of_attributes: bool = False
     by_concept: bool = False
-    fault: Callable[[np.ndarray], np.ndarray] | None = None
     headline_variants: tuple[str, ...] = ()
     of_two_classes: bool = False
 
@@ -93,9 +91,9 @@ def own_scores(name: str, function: Callable[[Subject], Any], subject: Subject) 
                 f"dictionary of those. It gave {value!r:.60}."
             )
         if array.shape:
-            scores.add_by_concept(str(metric), array.astype(np.float64))
+            score = Score.of_concepts(array.astype(np.float64))
         else:
-            scores.add(str(metric), value if is_mean else float(array))
+            score = Score.of(value if is_mean else float(array))
         meaning = (inspect.getdoc(function) or "").partition("\n\n")[0]
-        scores.arrays[f"meaning.{metric}"] = np.array(meaning)
+        scores.add(str(metric), dataclasses.replace(score, meaning=meaning))
     return scores

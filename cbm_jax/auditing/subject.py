@@ -8,15 +8,17 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from cbm_jax.auditing.evidence import Evidence, Explain
-from cbm_jax.auditing.intervals import Bootstrap
+from cbm_jax.auditing.resampling import Bootstrap
+from cbm_jax.config.groups import AuditSettings, MeasureSettings
 from cbm_jax.metrics.checks import attribute_regions
 from cbm_jax.metrics.impurity import LEAST_SAMPLES
+from cbm_jax.metrics.matrices import pearson
 from cbm_jax.metrics.regions import RegionContrast, region_contrast
 from cbm_jax.metrics.sharing import compared_pairs
 from cbm_jax.models.model import Model
-from cbm_jax.settings.groups import AuditSettings, MeasureSettings
 from data_pipelines.dataset import Description, Split
 from data_pipelines.regions import Regions
 from data_pipelines.schema import ConceptSchema
@@ -36,6 +38,12 @@ class Brief:
     saw_regions: bool = False  # Whether training was shown the training split's regions.
     predictor: str = ""  # Its name, if it learned from this dataset's training split.
     partners: tuple[int, ...] = ()  # The concepts' usual ones, if it learned from another dataset.
+
+
+def log_odds(probabilities: np.ndarray) -> np.ndarray:
+    """Another framework's probabilities may be exactly 0 or 1."""
+    values = np.asarray(probabilities, np.float64)
+    return special.logit(np.select([values <= 0, values >= 1], [1e-8, 1 - 1e-8], values))
 
 
 class Predicted(NamedTuple):
@@ -63,6 +71,7 @@ class Subject:
       task_relevance: `(samples, concepts)`, if it was supplied.
       marked: Where few test images have regions: the same model, with the marked images of every
         split in place of the test split. Measures that need regions receive that.
+      whole: For such a subject, the one that it was made from.
       passes: How many edited images the whole audit may put through the model, if that is limited.
       usual_method: The explainer whose scores have no variant's name.
     """
@@ -80,6 +89,7 @@ class Subject:
     encoded: np.ndarray | None = None
     task_relevance: np.ndarray | None = None
     marked: Subject | None = None
+    whole: Subject | None = None
     passes: int | None = None
     usual_method: str = ""
 
@@ -110,6 +120,29 @@ class Subject:
     def found(self) -> np.ndarray:
         """`(samples, concepts)`: the true positives."""
         return self.schema.present(self.concepts) & (self.test.concepts == 1)
+
+    @functools.cached_property
+    def held_out(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The logits, the truth and the group numbers of the validation and test splits together."""
+        if self.whole:
+            return self.whole.held_out
+        splits = [self.splits[name] for name in self.predicted]
+        logits = np.concatenate([log_odds(own.concepts) for own in self.predicted.values()])
+        units = np.arange(len(logits))
+        if all("group" in split.extras for split in splits):
+            groups = np.concatenate([split.extras["group"] for split in splits])
+            units = np.unique(groups, return_inverse=True)[1]
+        return logits, np.concatenate([split.concepts for split in splits]), units
+
+    @functools.cached_property
+    def label_correlation(self) -> np.ndarray:
+        """`(concepts, concepts)`: in the data that the model learned from, as far as that is known."""
+        if self.whole:
+            return self.whole.label_correlation
+        found = np.nan_to_num(pearson(self.splits.get("train", self.test).concepts))
+        for j, partner in enumerate(self.brief.partners):
+            found[j, partner] = 1 if partner >= 0 else found[j, partner]
+        return found
 
     @functools.cached_property
     def regions(self) -> Regions | None:

@@ -1,8 +1,7 @@
-"""Makes a `Subject` of one of our models, or of saved arrays."""
+"""Makes a `Subject` of one of our models."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -12,10 +11,9 @@ from cbm_jax.auditing.evidence import Explain
 from cbm_jax.auditing.maps import concepts_an_image, explainer, methods_for
 from cbm_jax.auditing.marked import with_marked
 from cbm_jax.auditing.subject import Brief, Predicted, Subject
-from cbm_jax.auditing.supplied import Supplied
 from cbm_jax.models.batching import batch_size_for, batches_a_call
 from cbm_jax.models.model import Model, decoder_of, encoders_of
-from data_pipelines.dataset import Dataset, Split
+from data_pipelines.dataset import Dataset
 
 GIVEN = "given"  # What results call maps that the user supplied.
 _SHARE_OF_A_PASS, _LEAST_PASSES = 0.3, 300  # What edited images may cost a frozen backbone.
@@ -59,20 +57,3 @@ def of_model(model: Model, data: Dataset, brief: Brief, encoded: dict[str, np.nd
         usual_method=next(iter(methods_for(model, ()))),
     )
     return with_marked(subject, explainers)
-
-
-def of_arrays(given: Supplied, brief: Brief) -> Subject:
-    """Nothing here costs a model's time, so every sample is used."""
-    maps, images = given.maps, given.images
-    extras = {} if given.groups is None else {"group": given.groups}
-    test = Split(images, given.truth, given.labels, given.regions, extras)  # type: ignore[arg-type]
-    every = dataclasses.replace(brief.audit, audit_samples=given.truth.size)
-    return Subject(
-        given.description,
-        {"test": test},
-        {"test": Predicted(given.probabilities, given.task)},
-        dataclasses.replace(brief, audit=every),
-        explainers={} if maps is None else {GIVEN: lambda rows, concepts: maps[rows, concepts]},
-        task_relevance=given.task_relevance,
-        usual_method=GIVEN,
-    )

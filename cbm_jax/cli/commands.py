@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
+import pkgutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import cbm_jax
 from cbm_jax.cli.flags import Groups
-from cbm_jax.settings import commands as own
-from cbm_jax.settings.groups import DataSettings, MeasureSettings
+from cbm_jax.config import commands as own
+from cbm_jax.config.groups import DataSettings, MeasureSettings
 
 
 class Command(NamedTuple):
@@ -19,51 +21,30 @@ class Command(NamedTuple):
 
 
 def _run(**flags: Any) -> str | None:
-    from cbm_jax.workflows import hosts, jobs, reporting
+    from cbm_jax.runs.hosts import is_primary
 
-    folder = jobs.run(**flags)
-    return (
-        reporting.closing_words(folder) if hosts.is_primary() and not flags.get("dry_run") else None
-    )
+    folder = cbm_jax.run(**flags)
+    return _closing_words(folder) if is_primary() and not flags.get("dry_run") else None
 
 
 def _train(**flags: Any) -> str | None:
-    from cbm_jax.workflows import jobs
-
-    folder = jobs.train(**flags)
+    folder = cbm_jax.train(**flags)
     return None if flags.get("dry_run") else f"Trained. Next: cbm-jax audit --out={folder}"
 
 
 def _audit(out: str = own.DEFAULT_OUT, **flags: Any) -> str:
-    from cbm_jax.workflows import jobs
-
-    jobs.audit(out, **flags)
+    cbm_jax.audit(out, **flags)
     return f"Wrote {out}/results.csv. Next: cbm-jax report --out={out}"
 
 
-def _report(**flags: Any) -> str:
-    from cbm_jax.workflows import reporting
+def _closing_words(folder: Path) -> str:
+    from cbm_jax.reporting.terminal import closing_words
 
-    return reporting.closing_words(reporting.report(**flags).parent)
-
-
-def _score(**flags: Any) -> str:
-    from cbm_jax.workflows import reporting, scoring
-
-    return reporting.closing_words(scoring.score(**flags))
+    return closing_words(folder)
 
 
-def _compare(**flags: Any) -> str:
-    from cbm_jax.workflows import comparing
-
-    return f"Comparison: {comparing.compare(**flags)}"
-
-
-def _workflow(module: str, name: str) -> Callable[..., str | None]:
-    def call(**flags: Any) -> str | None:
-        return getattr(importlib.import_module(f"cbm_jax.workflows.{module}"), name)(**flags)
-
-    return call
+def _job(place: str) -> Callable[..., str | None]:
+    return lambda **flags: pkgutil.resolve_name(f"cbm_jax.{place}")(**flags)
 
 
 _IMAGES = (own.ModelSettings, own.ImageSettings)
@@ -77,81 +58,88 @@ COMMANDS = {
     "audit": Command(
         "Measure a run's models, into results.csv.", (own.FolderSettings, *own.AUDIT), _audit
     ),
-    "report": Command("Write an audited run's report.html.", (own.FolderSettings,), _report),
+    "report": Command(
+        "Write an audited run's report.html.",
+        (own.FolderSettings,),
+        lambda **flags: _closing_words(cbm_jax.report(**flags).parent),
+    ),
     "compare": Command(
-        "Set runs side by side, with paired differences.", (own.CompareSettings,), _compare, "runs"
+        "Set runs side by side, with paired differences.",
+        (own.CompareSettings,),
+        lambda **flags: f"Comparison: {cbm_jax.compare(**flags)}",
+        "runs",
     ),
     "search": Command(
         "Search for a rate, optimiser, patience and lambda with Optuna.",
         (own.SearchSettings, *own.TRAIN[:3]),
-        _workflow("searching", "search"),
+        _job("training.searching:search"),
     ),
     "predict": Command(
         "Give a model's concepts and label for images.",
         (*_IMAGES, own.PredictSettings),
-        _workflow("applying", "predict"),
+        _job("cli.applying:predict"),
         "images",
     ),
     "explain": Command(
         "Draw a model's saliency maps for images.",
         (*_IMAGES, own.ExplainSettings),
-        _workflow("applying", "explain"),
+        _job("cli.applying:explain"),
         "images",
     ),
     "inspect": Command(
         "Describe a dataset and its risks, before any training.",
         (own.OneDatasetSettings, own.InspectSettings, DataSettings),
-        _workflow("inspecting", "inspect_command"),
+        _job("cli.inspecting:inspect_command"),
     ),
     "score": Command(
         "Measure any framework's model from saved arrays.",
         (own.ScoreSettings, MeasureSettings),
-        _score,
+        lambda **flags: _closing_words(cbm_jax.score(**flags)),
         "arrays",
     ),
     "generate": Command(
         "Write a dataset to a folder, as a table or as TFDS.",
         (own.OneDatasetSettings, own.GenerateSettings, DataSettings),
-        _workflow("generating", "generate"),
+        _job("cli.generating:generate"),
     ),
     "label": Command(
         "Have SigLIP label concepts from phrases, and write a dataset to train on.",
         (own.OneDatasetSettings, own.LabelSettings, DataSettings),
-        _workflow("labelling", "label_command"),
+        _job("autolabel.job:label_command"),
     ),
     "study serve": Command(
         "Run a human study in the browser.",
         (own.StudySettings, own.ServeSettings),
-        _workflow("studying", "serve"),
+        _job("study.job:serve"),
         "study",
     ),
     "study blackjack": Command(
         "Train the two Blackjack models, and serve the thesis's lay study.",
         (own.BlackjackSettings, own.ServeSettings),
-        _workflow("studying", "blackjack"),
+        _job("study.job:blackjack"),
     ),
     "study progress": Command(
         "Count a running study's participants, by group.",
         (own.StudySettings, own.ProgressSettings),
-        _workflow("studying", "progress"),
+        _job("study.job:progress"),
         "study",
     ),
     "study backup": Command(
         "Copy a study and its data, safely, while it runs.",
         (own.StudySettings, own.BackupSettings),
-        _workflow("studying", "backup"),
+        _job("study.job:backup"),
         "study",
     ),
     "study analyse": Command(
         "Write a study's tables and report.",
         (own.StudySettings, own.AnalyseSettings),
-        _workflow("studying", "analyse"),
+        _job("study.job:analyse"),
         "study",
     ),
     "study delete": Command(
         "Erase one participant's data.",
         (own.StudySettings, own.DeleteSettings),
-        _workflow("studying", "delete"),
+        _job("study.job:delete"),
         "study",
     ),
 }

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import textwrap
+import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from absl import flags
 
-from cbm_jax.settings.fields import Settings
+from cbm_jax.config.fields import Choice, Settings
 from data_pipelines.errors import InputError, suggestion
 
 Groups = Sequence[type[Settings]]
@@ -17,7 +18,7 @@ _REPEATABLE = ("set",)
 
 
 def _flags(group: type[Settings]) -> list[dataclasses.Field[Any]]:
-    return [field for field in dataclasses.fields(group) if field.metadata["option"].flag]
+    return [field for field in dataclasses.fields(group) if field.metadata["flag"]]
 
 
 def parse(groups: Groups, arguments: Sequence[str], trailing: str | None) -> dict[str, Any]:
@@ -27,8 +28,8 @@ def parse(groups: Groups, arguments: Sequence[str], trailing: str | None) -> dic
         define: Any = (
             flags.DEFINE_multi_string if field.name in _REPEATABLE else flags.DEFINE_string
         )
-        define = flags.DEFINE_boolean if field.type == "bool" else define
-        define(field.name, None, field.metadata["option"].help, flag_values=values)
+        define = flags.DEFINE_boolean if field.type is bool else define
+        define(field.name, None, field.metadata["help"], flag_values=values)
     try:
         words = values(["cbm-jax", *arguments])[1:]
     except flags.UnrecognizedFlagError as error:
@@ -54,18 +55,24 @@ def parse(groups: Groups, arguments: Sequence[str], trailing: str | None) -> dic
 def entries(group: type[Settings]) -> Iterator[tuple[str, str]]:
     """Each flag with its default, and its help with its choices."""
     for field in _flags(group):
-        option, default = field.metadata["option"], field.default
+        about, default = field.metadata, field.default
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
         flag = f"--{field.name}" + (
-            "" if shown in (None, "") or field.type == "bool" else f"={shown}"
+            "" if shown in (None, "") or field.type is bool else f"={shown}"
         )
-        choices = f" Choices: {', '.join(option.choices)}." if option.choices else ""
-        yield flag, option.help + choices + " Required." * option.required
+        choices = f" Choices: {', '.join(names)}." if (names := _choices(field.type)) else ""
+        yield flag, about["help"] + choices + " Required." * about["required"]
+
+
+def _choices(hint: Any) -> list[str]:
+    if isinstance(hint, Choice):
+        return list(hint.names)
+    return [name for part in typing.get_args(hint) for name in _choices(part)]
 
 
 def describe(groups: Groups) -> str:
     lines = []
-    for group in groups:
+    for group in filter(_flags, groups):
         lines += ["", f"{group.__doc__}:"]
         for flag, text in entries(group):
             lines += [f"  {flag}", textwrap.indent(textwrap.fill(text, 88), " " * 6)]

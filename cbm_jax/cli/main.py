@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from cbm_jax._version import __version__
 from cbm_jax.cli import flags
 from cbm_jax.cli.commands import COMMANDS
-from cbm_jax.sweep.interruption import stopping_promptly
+from cbm_jax.interruption import stopping_promptly
 from data_pipelines.errors import InputError, suggestion
 
 _HELP = ("--help", "-h", "-help", "--helpfull")

@@ -13,17 +13,23 @@ Nothing here knows of settings, files or datasets. The built-in sweep is made of
 """
 
 from cbm_jax.core.bottlenecks import Bottleneck, Concepts, Hard, Logit, Sigmoid
+from cbm_jax.core.categorical import Categorical
+from cbm_jax.core.concept_type import ConceptType
 from cbm_jax.core.embedding import Embedding
 from cbm_jax.core.hybrid import Hybrid
 from cbm_jax.core.losses import Batch, concept_loss, joint_loss, task_loss
 from cbm_jax.core.model import CBM, Outputs, Predictor, encoder
+from cbm_jax.core.task import TaskType
 from cbm_jax.core.training import State, make_trainer
+from cbm_jax.core.yes_no import YesNo
 from cbm_jax.encoders.backbone import Features, Head
 
 __all__ = [
     "CBM",
     "Batch",
     "Bottleneck",
+    "Categorical",
+    "ConceptType",
     "Concepts",
     "Embedding",
     "Features",
@@ -35,6 +41,8 @@ __all__ = [
     "Predictor",
     "Sigmoid",
     "State",
+    "TaskType",
+    "YesNo",
     "concept_loss",
     "encoder",
     "joint_loss",

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from cbm_jax.core.model import Outputs
 from data_pipelines.errors import InputError
@@ -43,7 +42,7 @@ def task_loss(class_weights: Any = None) -> Loss:
             raise InputError("The task loss needs a model with a predictor.")
         known = jnp.asarray(batch.labels) >= 0
         labels = jnp.where(known, batch.labels, 0)
-        losses = optax.softmax_cross_entropy_with_integer_labels(outputs.task, labels)
+        losses = outputs.task_type.loss(outputs.task, labels)
         if class_weights is not None:
             losses *= jnp.asarray(class_weights)[labels]
         return jnp.where(known, losses, 0).mean() * (known.size / jnp.maximum(known.sum(), 1))

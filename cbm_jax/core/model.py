@@ -12,7 +12,9 @@ import jax
 import jax.numpy as jnp
 
 from cbm_jax.core.bottlenecks import Bottleneck, Concepts
+from cbm_jax.core.concept_type import ConceptType
 from cbm_jax.core.schema import Schema
+from cbm_jax.core.task import CLASS, TaskType
 from cbm_jax.encoders.backbone import Head
 from cbm_jax.encoders.layers import dense
 from cbm_jax.registry import ENCODERS
@@ -33,12 +35,14 @@ class Outputs:
       task: `(batch, classes)` logits, or None from a model with no predictor.
       representation: What the predictor received, or None likewise.
       schema: Its `probabilities(concepts)` are a sigmoid, or a softmax in each exclusive group.
+      task_type: Its `link(task)` is the classes' probabilities.
     """
 
     concepts: Any
     task: Any = None
     representation: Any = None
     schema: Schema = dataclasses.field(default=Schema(), metadata={"static": True})
+    task_type: TaskType = dataclasses.field(default=CLASS, metadata={"static": True})
 
 
 class Predictor(nn.Module):
@@ -65,12 +69,20 @@ class CBM(nn.Module):
       bottleneck: Such as `Sigmoid()`.
       predictor: Any Linen module from the bottleneck's output to class logits, or None.
       exclusive: The column indices of each categorical concept, whose values share one softmax.
+      concept_types: Pairs of a column and a type, for attributes that have no usual one.
+      task_type: The kind of label.
     """
 
     encoder: Callable[..., jax.Array] | None
     bottleneck: Bottleneck
     predictor: Callable[..., jax.Array] | None = None
     exclusive: Sequence[Sequence[int]] = ()
+    concept_types: tuple[tuple[int, ConceptType], ...] = ()
+    task_type: TaskType = CLASS
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self.exclusive, self.concept_types)
 
     def __post_init__(self) -> None:
         if not isinstance(self.bottleneck, Bottleneck):
@@ -95,7 +107,7 @@ class CBM(nn.Module):
           levels: `(2, concepts)`: the logits that stand for a correction to 0 and to 1, such as
             `metrics.logit_levels` of the training split. The default is those of 0.05 and 0.95.
         """
-        x, schema = inputs, Schema(self.exclusive)
+        x, schema = inputs, self.schema
         if self.encoder is not None:
             x = _call(self.encoder, x, train)
         x = jnp.asarray(x)
@@ -108,7 +120,8 @@ class CBM(nn.Module):
         if corrections is not None:
             concepts = _corrected(concepts, jnp.asarray(corrections, logits.dtype), levels)
         representation = self.bottleneck(x, concepts)
-        return Outputs(logits, _call(self.predictor, representation, train), representation, schema)
+        task = _call(self.predictor, representation, train)
+        return Outputs(logits, task, representation, schema, self.task_type)
 
 
 def _call(module: Any, x: Any, train: bool) -> jax.Array:

@@ -1,7 +1,8 @@
-"""The concept schema's arithmetic on logits, in JAX."""
+"""A model's concepts as attributes, each of which leaves the arithmetic to its type."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,66 +10,81 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cbm_jax.core.concept_type import LEAST_PROBABILITY, ConceptType
+from cbm_jax.registry import CONCEPT_TYPES
 from data_pipelines.schema import ConceptSchema
 
 # With no levels on record, a concept that is corrected to 0 or 1 gets the logit of 0.05 or 0.95.
 _DEFAULT_LEVEL = float(np.log(19))
-_LEAST_PROBABILITY = 1e-6
 
 
+@dataclasses.dataclass(frozen=True)
 class Schema(ConceptSchema):
-    """Arrays are `(batch, concepts)`, and may have more axes in front."""
+    """Arrays are `(batch, concepts)`, and may have more axes in front.
+
+    Attributes:
+      types: For each attribute that has no usual type, one of its columns and its own.
+    """
+
+    types: tuple[tuple[int, ConceptType], ...] = ()
+
+    def typed(self, size: int) -> list[tuple[tuple[int, ...], ConceptType]]:
+        """Each attribute's columns and type."""
+        own, lone, group = dict(self.types), CONCEPT_TYPES["yes_no"], CONCEPT_TYPES["categorical"]
+        return [
+            (columns, next((own[j] for j in columns if j in own), group if columns[1:] else lone))
+            for columns in self.attributes(size)
+        ]
 
     def probabilities(self, logits: jax.Array) -> jax.Array:
-        return self._by_attribute(logits, jax.nn.sigmoid, jax.nn.softmax)
+        return self._each(lambda kind: kind.link, jnp.asarray(logits))
+
+    def on_host(self, logits: np.ndarray) -> np.ndarray:
+        """The same in NumPy's float64."""
+        return self._each(lambda kind: kind.on_host, np.asarray(logits))
 
     def cross_entropies(self, logits: jax.Array, truth: jax.Array) -> jax.Array:
-        """One term for each column. Those of a group add up to its softmax cross entropy."""
-        nearest = jnp.round(truth)  # This form takes one logarithm, where Optax's takes two.
-        alone = jax.nn.softplus((1 - 2 * nearest) * logits) + (nearest - truth) * logits
-        if not self.groups:
-            return alone
-        grouped = -truth * self._by_attribute(logits, jnp.zeros_like, jax.nn.log_softmax)
-        return jnp.where(self._grouped(logits), grouped, alone)
+        """One term for each column. Those of an attribute add up to its loss."""
+        return self._each(lambda kind: kind.loss, jnp.asarray(logits), jnp.asarray(truth))
 
     def centred(self, logits: jax.Array) -> jax.Array:
-        """Takes from each group its mean, which a softmax ignores and so nothing has trained."""
-        if not self.groups:
+        """Each type's is linear, so all are one product, which LRP has a rule for."""
+        if not (self.groups or self.types):
             return logits
-        places = self.attribute_of(logits.shape[-1])
-        sizes = np.bincount(places)[places]
-        means = (places[:, None] == places[None]) * (sizes > 1) / sizes
-        matrix = jnp.asarray(np.eye(len(places)) - means, logits.dtype)
+        with jax.ensure_compile_time_eval():
+            matrix = self._each(
+                lambda kind: kind.centred, jnp.eye(logits.shape[-1], dtype=logits.dtype)
+            )
         return jnp.matmul(logits, matrix, precision="highest")
 
+    def corrected(self, probabilities: Any, corrections: Any) -> Any:
+        corrections = probabilities.__array_namespace__().asarray(corrections)
+        return self._each(lambda kind: kind.corrected, probabilities, corrections)
+
     def touched(self, corrections: jax.Array) -> jax.Array:
-        """The columns that `corrections` changes: those given, and the rest of their groups."""
-
-        def throughout(given: jax.Array) -> jax.Array:
-            return jnp.broadcast_to(given.any(-1, keepdims=True), given.shape)
-
-        return self._by_attribute(~jnp.isnan(corrections), jnp.asarray, throughout)
+        """The columns that `corrections` changes: those given, and the rest of their attributes."""
+        places = self.attribute_of(corrections.shape[-1])
+        given = ~jnp.isnan(corrections)
+        return given @ (places[:, None] == places[None]) if self.groups else given
 
     def logits(self, probabilities: jax.Array, levels: Any = None) -> jax.Array:
         """The inverse of `probabilities`. Exactly 0 and 1 get the two rows of `levels`."""
         absent, present = (-_DEFAULT_LEVEL, _DEFAULT_LEVEL) if levels is None else levels
-        inside = probabilities.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-        logits = self.centred(self._by_attribute(inside, jax.scipy.special.logit, jnp.log))
+        inside = probabilities.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+        logits = self._each(lambda kind: kind.inverse, inside)
         absent, present = (jnp.broadcast_to(end, logits.shape) for end in (absent, present))
         return jnp.where(probabilities <= 0, absent, jnp.where(probabilities >= 1, present, logits))
 
-    def _grouped(self, array: jax.Array) -> np.ndarray:
-        columns = np.arange(array.shape[-1]).reshape(*[1] * (array.ndim - 1), -1)
-        return np.isin(columns, np.concatenate(self.groups))
-
-    def _by_attribute(
-        self, x: jax.Array, alone: Callable[..., jax.Array], group: Callable[..., jax.Array]
-    ) -> jax.Array:
-        """Applies one function to the lone columns, and another to each group."""
-        if not self.groups:
-            return alone(x)
-        x = jnp.asarray(x)
-        lone = [columns[0] for columns in self.attributes(x.shape[-1]) if len(columns) == 1]
-        pieces = [(alone, lone)] * bool(lone) + [(group, list(g)) for g in self.groups]
-        joined = jnp.concatenate([fn(x[..., np.array(columns)]) for fn, columns in pieces], -1)
-        return joined[..., np.argsort(np.concatenate([columns for _, columns in pieces]))]
+    def _each(self, method: Callable[[ConceptType], Callable[..., Any]], *arrays: Any) -> Any:
+        """Attributes of one type and size go through its method together, on an axis of their own."""
+        xp, blocks = arrays[0].__array_namespace__(), dict[Any, list[tuple[int, ...]]]()
+        for columns, kind in self.typed(arrays[0].shape[-1]):
+            blocks.setdefault((kind, len(columns)), []).append(columns)
+        if not (self.groups or self.types):  # Then columns do not interact.
+            return method(CONCEPT_TYPES["yes_no"])(*arrays)
+        parts = [
+            method(kind)(*(array[..., np.array(columns)] for array in arrays))
+            for (kind, _), columns in blocks.items()
+        ]
+        joined = xp.concatenate([part.reshape(*part.shape[:-2], -1) for part in parts], axis=-1)
+        return joined[..., np.argsort(np.concatenate([np.ravel(c) for c in blocks.values()]))]

@@ -13,7 +13,6 @@ from jax import lax
 
 from cbm_jax.core.losses import Batch, Loss
 from cbm_jax.core.model import CBM, Outputs, Variables
-from cbm_jax.core.schema import Schema
 from cbm_jax.encoders.layers import CONV_OUTPUT
 
 Forward = Callable[[Any], Outputs]
@@ -78,7 +77,7 @@ def make_trainer(
     def corrections(key: jax.Array, truth: Any) -> jax.Array | None:
         if not train_interventions or truth is None:
             return None
-        places = Schema(model.exclusive).attribute_of(truth.shape[-1])
+        places = model.schema.attribute_of(truth.shape[-1])
         chosen = jax.random.bernoulli(key, train_interventions, (len(truth), places.max() + 1))
         return jnp.where(chosen[:, places], truth, jnp.nan)
 

@@ -12,16 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cbm_jax.metrics.auc import roc_auc, weighted_auc, weighted_precision
-from cbm_jax.metrics.checks import (
-    Exclusive,
-    Mean,
-    as_schema,
-    class_labels,
-    concept_pair,
-    defined_mean,
-    finite,
-    ratio,
-)
+from cbm_jax.metrics.checks import Exclusive, as_schema, class_labels, concept_pair, finite
+from cbm_jax.statistics import Mean, defined_mean, ratio
 from data_pipelines.schema import ConceptSchema
 
 

@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from cbm_jax.metrics.checks import defined_means, ratio
+from cbm_jax.statistics import defined_means, ratio
 from data_pipelines.arrays import in_pieces
 from data_pipelines.dataset import SPLITS, Dataset
 from data_pipelines.schema import ConceptSchema

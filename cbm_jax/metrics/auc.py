@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cbm_jax.metrics.checks import concept_pair, ratio
+from cbm_jax.metrics.checks import concept_pair
+from cbm_jax.statistics import ratio
 
 
 def roc_auc(scores: ArrayLike, labels: ArrayLike) -> np.ndarray:

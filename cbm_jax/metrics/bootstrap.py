@@ -7,10 +7,9 @@ import dataclasses
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.checks import Mean, defined_mean, finite, ratio
+from cbm_jax.metrics.checks import finite
+from cbm_jax.statistics import Draws, Mean, defined_mean, ratio, share_interval
 from data_pipelines.errors import InputError
-
-_FEW, _Z = 10, 1.959964
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,31 +72,10 @@ def as_weights(weights: ArrayLike | None, samples: int) -> np.ndarray:
     return np.concatenate([np.ones((1, samples)), draws])
 
 
-def percentile_interval(draws: np.ndarray) -> np.ndarray:
-    """`(2, columns)`: the ends of the middle 95 % of each column's defined draws."""
-    last = np.maximum(np.sum(~np.isnan(draws), 0) - 1, 0)
-    ends = np.array([np.floor(0.025 * last), np.ceil(0.975 * last)], int)
-    return np.take_along_axis(np.sort(draws, 0), ends, 0)
-
-
-def wilson_interval(share: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """The lower and upper ends of Wilson's (1927) 95 % interval, on a new first axis."""
-    pull = ratio(_Z**2, count)
-    reach = np.sqrt(pull * np.maximum(share * (1 - share), 0) + pull**2 / 4)
-    return ((share + pull / 2 + np.array([-reach, reach])) / (1 + pull)).clip(0, 1)
-
-
 def estimate(values: np.ndarray, count: np.ndarray) -> Estimate:
-    """From `(1 + draws, concepts)` values of a statistic that lies between 0 and 1.
-
-    A bootstrap of a few samples, or of samples that all agree, is far too sure: three hits out of
-    three would give 1 to 1. There the interval is widened to hold Wilson's.
-    """
+    """From `(1 + draws, concepts)` values of a statistic that lies between 0 and 1."""
     value, draws = values[0], values[1:]
-    (low, high), wide = percentile_interval(draws), wilson_interval(value, count)
-    too_sure = (count < _FEW) | (low == high)
-    low = np.where(too_sure, np.fmin(low, wide[0]), low)
-    high = np.where(too_sure, np.fmax(high, wide[1]), high)
+    low, high = share_interval(value, Draws(draws, count).error, count)
     return Estimate(value, low, high, count, draws)
 
 

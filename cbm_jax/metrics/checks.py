@@ -1,10 +1,9 @@
-"""Checks of the arrays that every metric takes, and the rule for undefined values."""
+"""Checks of the arrays that every metric takes."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,29 +15,6 @@ from data_pipelines.errors import InputError
 from data_pipelines.schema import ConceptSchema
 
 Exclusive = Sequence[Sequence[int]]  # The columns of each categorical attribute.
-
-
-class Mean(NamedTuple):
-    """A mean over the values that are defined, and a count of those that are not."""
-
-    value: float
-    n_undefined: int = 0
-
-
-def defined_mean(values: ArrayLike) -> Mean:
-    """Leaves NaNs out.
-
-    >>> defined_mean([0.75, float("nan")])
-    Mean(value=0.75, n_undefined=1)
-    """
-    array = np.asarray(values, float).ravel()
-    defined = array[~np.isnan(array)]
-    return Mean(float(defined.mean()) if len(defined) else np.nan, len(array) - len(defined))
-
-
-def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:
-    """`top / bottom`, and NaN where `bottom` is zero."""
-    return np.asarray(top) / np.where(np.asarray(bottom) == 0, np.nan, bottom)
 
 
 def finite(values: ArrayLike, name: str, shape: str) -> np.ndarray:
@@ -114,11 +90,6 @@ def class_labels(labels: ArrayLike, samples: int, classes: int | None = None) ->
         limit = f" below {classes}" if classes else ""
         raise InputError(f"labels must be class indices{limit}, got {array[wrong][0]:g}.")
     return array.astype(np.int64)
-
-
-def defined_means(values: np.ndarray, axis: int) -> np.ndarray:
-    """Means along an axis, leaving NaNs out."""
-    return ratio(np.nansum(values, axis), np.sum(~np.isnan(values), axis))
 
 
 def as_regions(masks: ArrayLike | Regions, samples: int, concepts: int) -> Regions:

@@ -7,8 +7,9 @@ import dataclasses
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.bootstrap import as_weights, percentile_interval
-from cbm_jax.metrics.checks import class_labels, finite, ratio
+from cbm_jax.metrics.bootstrap import as_weights
+from cbm_jax.metrics.checks import class_labels, finite
+from cbm_jax.statistics import Draws, mean_interval, ratio
 from data_pipelines.errors import InputError
 
 
@@ -72,5 +73,7 @@ def concept_contributions(
         means = ratio(draws[:, rows] @ shares[rows], draws[:, rows].sum(1, keepdims=True))
         by_class[label] = means[0]
         if count[label] > 1:
-            low[label], high[label] = percentile_interval(means[1:])
+            low[label], high[label] = np.clip(
+                mean_interval(means[0], Draws(means[1:], count[label]).error, count[label]), -1, 1
+            )
     return Contributions(shares, by_class, low, high, count)

@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from cbm_jax.metrics.bootstrap import Estimate, as_weights, difference, mean_over_samples
-from cbm_jax.metrics.checks import finite, ratio
+from cbm_jax.metrics.checks import finite
+from cbm_jax.statistics import ratio
 from data_pipelines.arrays import as_concepts
 from data_pipelines.errors import InputError
 
@@ -92,6 +93,22 @@ def hiding_masks(
         for pixels, side in zip(size, (height, width), strict=True)
     )
     return cells[:, :, columns][:, rows]
+
+
+def fixed_of(evidence: np.ndarray, counted: np.ndarray, weights: ArrayLike | None) -> Estimate:
+    """The share of each concept's `smoothed` evidence in its usual tenth of the frame.
+
+    That tenth lies within a quarter of an edge. It is found from every second image, and tried on the rest.
+    """
+    shares, (samples, concepts) = np.full(counted.shape, np.nan), np.nonzero(counted)
+    down, across = (np.abs((np.arange(n) + 0.5) / n - 0.5) > 0.25 for n in evidence.shape[1:])
+    flat = (evidence * (down[:, None] | across)).reshape(len(evidence), -1)
+    for j in np.flatnonzero(counted.sum(0) > 1):
+        own = np.flatnonzero(concepts == j)
+        for tried, rest in ((own[::2], own[1::2]), (own[1::2], own[::2])):
+            place = np.argsort(-flat[rest].sum(0))[: max(1, flat.shape[1] // 10)]
+            shares[samples[tried], j] = flat[tried][:, place].sum(1).clip(max=1)
+    return mean_over_samples(shares, as_weights(weights, len(counted)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -7,14 +7,9 @@ import dataclasses
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.checks import (
-    Exclusive,
-    as_schema,
-    defined_mean,
-    defined_means,
-    representation_pair,
-)
+from cbm_jax.metrics.checks import Exclusive, as_schema, representation_pair
 from cbm_jax.metrics.probes import Trial, held_out_aucs
+from cbm_jax.statistics import defined_mean, defined_means
 from data_pipelines.arrays import as_concepts
 from data_pipelines.errors import InputError
 

@@ -7,17 +7,10 @@ import dataclasses
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.checks import (
-    Exclusive,
-    as_schema,
-    class_labels,
-    defined_mean,
-    defined_means,
-    ratio,
-    representation_pair,
-)
+from cbm_jax.metrics.checks import Exclusive, as_schema, class_labels, representation_pair
 from cbm_jax.metrics.impurity import LEAST_SAMPLES
 from cbm_jax.metrics.mutual_information import entropy, mutual_information, shared_information
+from cbm_jax.statistics import defined_mean, defined_means, ratio
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.checks import Exclusive, Mean, ratio
+from cbm_jax.metrics.checks import Exclusive
+from cbm_jax.statistics import Mean, ratio
 from data_pipelines.errors import InputError
 from data_pipelines.schema import ConceptSchema
 

@@ -16,8 +16,8 @@ import joblib
 import numpy as np
 from scipy import spatial, special
 
-from cbm_jax.metrics.checks import ratio
 from cbm_jax.ops.threads import in_threads, stopping_point
+from cbm_jax.statistics import ratio
 
 NEIGHBOURS = 3
 _DISTANCES_AT_ONCE = 2**21

@@ -16,17 +16,12 @@ from jax import lax
 from numpy.typing import ArrayLike
 
 from cbm_jax.metrics.auc import rowwise_auc
-from cbm_jax.metrics.checks import (
-    Exclusive,
-    as_schema,
-    defined_mean,
-    defined_means,
-    representation_pair,
-)
+from cbm_jax.metrics.checks import Exclusive, as_schema, representation_pair
 from cbm_jax.metrics.impurity import LEAST_SAMPLES, hold_out
 from cbm_jax.metrics.matrices import pearson
 from cbm_jax.ops.compiling import full_precision
 from cbm_jax.ops.stacking import Stack
+from cbm_jax.statistics import defined_mean, defined_means
 
 THRESHOLDS = np.arange(20) / 20
 _BATCH, _STEPS = 512, 4000

@@ -18,10 +18,10 @@ from jax import lax
 
 from cbm_jax.metrics import probe_gradients as gradients
 from cbm_jax.metrics.auc import rowwise_auc
-from cbm_jax.metrics.checks import ratio
 from cbm_jax.metrics.probe_gradients import HIDDEN, Weights
 from cbm_jax.ops.compiling import full_precision
 from cbm_jax.ops.threads import stopping_point
+from cbm_jax.statistics import ratio
 
 _SOURCES_AT_ONCE, _COUNTED_AT_ONCE = 8, 64
 _ADAM = optax.adam(1e-3, eps=1e-7)

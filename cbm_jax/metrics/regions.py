@@ -7,7 +7,8 @@ import dataclasses
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.checks import Exclusive, as_regions, attribute_regions, defined_means, ratio
+from cbm_jax.metrics.checks import Exclusive, as_regions, attribute_regions
+from cbm_jax.statistics import defined_means, ratio
 from data_pipelines.arrays import as_concepts
 from data_pipelines.regions import Regions
 from data_pipelines.schema import ConceptSchema

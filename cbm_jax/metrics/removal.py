@@ -9,16 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.checks import (
-    Exclusive,
-    Mean,
-    as_regions,
-    as_schema,
-    attribute_regions,
-    concept_pair,
-    defined_mean,
-    ratio,
-)
+from cbm_jax.metrics.checks import Exclusive, as_regions, as_schema, attribute_regions, concept_pair
+from cbm_jax.statistics import Mean, defined_mean, ratio
 from data_pipelines.arrays import as_concepts, as_images
 from data_pipelines.dataset import Regions
 from data_pipelines.errors import InputError

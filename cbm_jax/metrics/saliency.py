@@ -10,16 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.checks import (
-    Exclusive,
-    Mean,
-    as_regions,
-    attribute_regions,
-    concept_pair,
-    defined_mean,
-    finite,
-    ratio,
-)
+from cbm_jax.metrics.checks import Exclusive, as_regions, attribute_regions, concept_pair, finite
+from cbm_jax.statistics import Mean, defined_mean, ratio
 from data_pipelines.arrays import as_concepts
 from data_pipelines.dataset import Regions
 from data_pipelines.errors import InputError

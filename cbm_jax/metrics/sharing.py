@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.bootstrap import Estimate, as_weights, mean_over_samples, wilson_interval
-from cbm_jax.metrics.checks import Exclusive, as_schema, concept_pair, defined_means, ratio
+from cbm_jax.metrics.bootstrap import Estimate, as_weights, mean_over_samples
+from cbm_jax.metrics.checks import Exclusive, as_schema, concept_pair
 from cbm_jax.metrics.evidence import (
     HIDDEN_SHARE,
     SMOOTHING,
@@ -21,6 +21,7 @@ from cbm_jax.metrics.evidence import (
     map_batches,
     smoothed,
 )
+from cbm_jax.statistics import defined_means, ratio, share_interval
 from data_pipelines.arrays import as_concepts, as_images
 from data_pipelines.errors import InputError
 from data_pipelines.schema import ConceptSchema
@@ -240,7 +241,7 @@ def _sharing(
             defined_means(np.where(rows[:, None] == columns, values, np.nan), 1),
         )
     pairs, draws = ratio(totals, counts), as_weights(weights, samples)
-    surely = np.where(pairs > 0, wilson_interval(pairs, counts)[0], -1)
+    surely = np.where(pairs > 0, share_interval(pairs, 0, counts)[0], -1)
     partner = np.where((pairs > 0).any(1), surely.argmax(1), -1)
     average, strongest, own = (mean_over_samples(values, draws) for values in by_sample)
     return Sharing(pairs, counts, partner, average, strongest, own)

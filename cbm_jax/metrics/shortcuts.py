@@ -10,15 +10,9 @@ from scipy import sparse
 
 from cbm_jax.metrics.auc import weighted_wins
 from cbm_jax.metrics.bootstrap import Estimate, as_weights, difference, estimate, mean_over_samples
-from cbm_jax.metrics.checks import (
-    Exclusive,
-    as_schema,
-    class_labels,
-    concept_pair,
-    defined_means,
-    ratio,
-)
+from cbm_jax.metrics.checks import Exclusive, as_schema, class_labels, concept_pair
 from cbm_jax.metrics.matrices import pearson
+from cbm_jax.statistics import defined_means, ratio
 from data_pipelines.arrays import as_concepts
 from data_pipelines.errors import InputError
 

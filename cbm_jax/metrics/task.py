@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbm_jax.metrics.auc import weighted_auc
-from cbm_jax.metrics.checks import defined_means, ratio
+from cbm_jax.statistics import defined_means, ratio
 from data_pipelines.errors import InputError, suggestion
 
 BINS = 10

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from cbm_jax import core
+from cbm_jax.config.fields import CUSTOM
+from cbm_jax.config.plan import Architecture
 from cbm_jax.core.model import Variables
 from cbm_jax.encoders.weights import pretrained_variables
 from cbm_jax.models.own import OwnParts
-from cbm_jax.registry import BOTTLENECKS, ENCODERS, PREDICTORS
-from cbm_jax.settings.fields import CUSTOM
-from cbm_jax.settings.plan import Architecture
+from cbm_jax.registry import BOTTLENECKS, ENCODERS, PREDICTORS, TASKS
 from data_pipelines.errors import InputError
 
 
@@ -36,7 +36,9 @@ def make_network(
         last = PREDICTORS[predictor].build(architecture)
     else:
         last = own[f"predictor {predictor}"]
-    network = core.CBM(first, middle, last, architecture.exclusive_groups)
+    types = tuple((j, own[f"concept_types {name}"]) for j, name in architecture.own_types)
+    task = TASKS[architecture.task] if architecture.task in TASKS else own["task"]
+    network = core.CBM(first, middle, last, architecture.exclusive_groups, types, task)
     if own.modules:
         _check_shapes(network, architecture, width)
     return network

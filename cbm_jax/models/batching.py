@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from cbm_jax.config.plan import Architecture
 from cbm_jax.ops.stacking import Stack
 from cbm_jax.ops.threads import in_threads, stopping_point
-from cbm_jax.settings.plan import Architecture
 
 _PIXELS_AT_ONCE = 2**17
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from cbm_jax import core
-from cbm_jax.settings.plan import Architecture
+from cbm_jax.config.plan import Architecture
 from data_pipelines.images.decoding import FULL_SCALE
 
 

@@ -10,15 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
 
 from cbm_jax import core
 from cbm_jax.core.bottlenecks import takes_only_logits
 from cbm_jax.core.model import Variables
+from cbm_jax.core.schema import Schema
 from cbm_jax.ops.compiling import full_precision
 from cbm_jax.ops.stacking import Stack
 from data_pipelines.errors import InputError
-from data_pipelines.schema import ConceptSchema
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,22 +29,20 @@ class Decoder:
     levels: Any = None
 
     @property
-    def schema(self) -> ConceptSchema:
-        return ConceptSchema(self.network.exclusive)
+    def schema(self) -> Schema:
+        return self.network.schema
 
     def concepts(self, encoded: np.ndarray) -> np.ndarray:
         """Probabilities, in float64."""
         if takes_only_logits(self.network.bottleneck, encoded.shape[1]):
-            return self.schema.probabilities(encoded)
-        return self.schema.probabilities(self._run("concepts", encoded, None))
+            return self.schema.on_host(encoded)
+        return self.schema.on_host(self._run("concepts", encoded, None))
 
     def classes(self, encoded: np.ndarray, corrections: np.ndarray | None = None) -> np.ndarray:
         """Probabilities, in float64."""
         if self.network.predictor is None:
             return np.zeros((len(encoded), 0))
-        logits = self._run("task", encoded, corrections)
-        by_class = logits.T.astype(np.float64, order="C")  # NumPy is slow on short rows.
-        return special.softmax(by_class, axis=0).T
+        return self.network.task_type.on_host(self._run("task", encoded, corrections))
 
     def representation(
         self, encoded: np.ndarray, corrections: np.ndarray | None = None
@@ -60,7 +57,8 @@ class Decoder:
 
     def dense_layers(self) -> list[tuple[np.ndarray, np.ndarray]] | None:
         """A built-in predictor's kernels and biases, with a ReLU between; None for any other."""
-        if type(self.network.predictor) is not core.Predictor:
+        usual = type(self.network.task_type).link is core.TaskType.link
+        if type(self.network.predictor) is not core.Predictor or not usual:
             return None
         layers = (layer for _, layer in sorted(self.variables["params"]["predictor"].items()))
         return [(np.asarray(layer["kernel"]), np.asarray(layer["bias"])) for layer in layers]
@@ -107,7 +105,9 @@ def _guesses(network: core.CBM, turns: int, stack: Stack) -> jax.Array:
         def after(done: jax.Array) -> jax.Array:
             corrections = jnp.where(turn < done, said, jnp.nan)
             logits = _output(network, "task", variables, levels, encoded, corrections)
-            return jnp.where(jnp.isfinite(logits.max(1)), logits.argmax(1), -1)
+            return jnp.where(
+                jnp.isfinite(logits.max(1)), network.task_type.link(logits).argmax(1), -1
+            )
 
         return jax.lax.map(after, jnp.arange(turns + 1))
 

@@ -12,13 +12,13 @@ import numpy as np
 import safetensors.numpy
 
 from cbm_jax import core
+from cbm_jax.config.fields import CUSTOM
+from cbm_jax.config.records import to_json
 from cbm_jax.core.model import Variables
 from cbm_jax.encoders.weights import METADATA_KEY, to_state_dict
 from cbm_jax.models.blueprint import Blueprint
 from cbm_jax.models.own import fields_of
 from cbm_jax.registry import BOTTLENECKS, ENCODERS
-from cbm_jax.settings.fields import CUSTOM
-from cbm_jax.settings.records import to_json
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic
 
@@ -31,7 +31,8 @@ def export_model(
     network, architecture = blueprint.network, blueprint.architecture
     kinds = [name for name in BOTTLENECKS if type(BOTTLENECKS[name]) is type(network.bottleneck)]
     predictor = network.predictor
-    own = architecture.encoder not in ENCODERS or architecture.head == CUSTOM or not kinds
+    own = architecture.encoder not in ENCODERS or CUSTOM in (architecture.head, architecture.task)
+    own = own or bool(architecture.own_types) or not kinds
     if own or (predictor is not None and type(predictor) is not core.Predictor):
         raise InputError(
             "A module of your own has no PyTorch layout. Save model.variables instead."

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from cbm_jax.config.plan import Architecture
 from cbm_jax.core.model import Variables
 from cbm_jax.core.training import merge
 from cbm_jax.encoders.backbone import Features, HeadAlone, packed, unpadded
@@ -20,7 +21,6 @@ from cbm_jax.models.feature_store import FeatureStore, StoredFeatures
 from cbm_jax.ops.compiling import full_precision
 from cbm_jax.ops.threads import in_threads
 from cbm_jax.registry import ENCODERS
-from cbm_jax.settings.plan import Architecture
 from data_pipelines.arrays import in_pieces
 from data_pipelines.progress import progress_bar
 from data_pipelines.storage.local import cache_folder

@@ -12,6 +12,9 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cbm_jax.config.plan import USUAL, Architecture
+from cbm_jax.config.presets import IMAGENET
+from cbm_jax.config.records import from_json
 from cbm_jax.core.bottlenecks import takes_only_logits
 from cbm_jax.core.model import Variables
 from cbm_jax.encoders.checkpoints import StateDict, read_state_dict, under
@@ -28,9 +31,6 @@ from cbm_jax.models.exporting import FORMAT
 from cbm_jax.models.model import Model
 from cbm_jax.models.own import OwnParts
 from cbm_jax.registry import BOTTLENECKS, ENCODERS
-from cbm_jax.settings.plan import USUAL, Architecture
-from cbm_jax.settings.presets import IMAGENET
-from cbm_jax.settings.records import from_json
 from data_pipelines.categorical import exclusive_groups
 from data_pipelines.errors import InputError, check_format, listing, suggestion
 

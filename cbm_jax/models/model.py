@@ -134,7 +134,9 @@ class Model:
         given = self._probabilities("corrections", corrections, unknown_allowed=True)
         if len(given) != len(concepts):
             raise InputError(f"There are {len(concepts)} images, and {len(given)} corrections.")
-        return Prediction(self.schema.corrected(concepts, given), decoder.classes(encoded, given))
+        return Prediction(
+            decoder.schema.corrected(concepts, given), decoder.classes(encoded, given)
+        )
 
     def predict_from_concepts(self, concepts: ArrayLike) -> np.ndarray:
         """Class probabilities for `(samples, concepts)` probabilities: an intervention.

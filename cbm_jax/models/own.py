@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
 import numpy as np
 
-from cbm_jax.encoders.backbone import Head
+from cbm_jax.config.groups import TrainSettings
 from cbm_jax.registry import name_of
 from data_pipelines.errors import InputError
+
+OWN_SETTINGS = ("encoder", "head", "bottleneck", "predictor", "concept_types", "task")
 
 
 @dataclasses.dataclass(frozen=True)
 class OwnParts:
-    """Keyed as `encoder`, `head`, `bottleneck NAME` and `predictor NAME`."""
+    """Keyed by the setting, and for one that takes several by name too, as `bottleneck NAME`."""
 
     modules: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def among(
-        cls, encoder: Any, bottlenecks: Iterable[Any], predictors: Iterable[Any], head: Any = None
-    ) -> OwnParts:
+    def of(cls, settings: TrainSettings) -> OwnParts:
         """Picks out the objects from settings that may be names."""
-        parts = {"encoder": encoder, "head": head}
-        parts |= {f"bottleneck {name_of(part)}": part for part in bottlenecks}
-        parts |= {f"predictor {name_of(part)}": part for part in predictors}
-        return cls({k: _hashable(p) for k, p in parts.items() if isinstance(p, nn.Module | Head)})
+        parts = {name: getattr(settings, name) for name in ("encoder", "head", "task")}
+        parts |= {f"bottleneck {name_of(part)}": part for part in settings.bottleneck}
+        parts |= {f"predictor {name_of(part)}": part for part in settings.predictor}
+        parts |= {f"concept_types {n}": kind for n, kind in (settings.concept_types or {}).items()}
+        return cls({k: _hashable(p) for k, p in parts.items() if not isinstance(p, str | None)})
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.modules:

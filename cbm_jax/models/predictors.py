@@ -8,9 +8,9 @@ from collections.abc import Callable
 import flax.linen as nn
 
 from cbm_jax import core
+from cbm_jax.config.plan import Architecture
 from cbm_jax.core.model import Variables
 from cbm_jax.models.sparse import Labelled, fit_sparse
-from cbm_jax.settings.plan import Architecture
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ contributions work with any bottleneck, and repeat the arithmetic of none.
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -114,3 +114,13 @@ def responses(decoder: Decoder, encoded: np.ndarray) -> Responses:
             table = table[:, [0, -1]]
         found.append(Response(columns, units, table))
     return Responses(decoder.representation(encoded), found)
+
+
+def predictor_tables(decoder: Decoder, encoded: np.ndarray) -> dict[str, Any]:
+    """The predictor's layers and the bottleneck's `Responses`, as the explorer stores them."""
+    if (layers := decoder.dense_layers()) is None:
+        raise InputError("a page cannot run a predictor of your own")
+    found = responses(decoder, encoded)
+    parts = [*zip(*layers, strict=True), *list(zip(*found.attributes, strict=True))[1:]]
+    numbered = ({str(place): array for place, array in enumerate(part)} for part in parts)
+    return dict(zip(("kernel", "bias", "units", "table"), numbered, strict=True), base=found.base)

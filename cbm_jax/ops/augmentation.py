@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from cbm_jax.config.augmentations import Augmentation
 from cbm_jax.ops.gathering import apart
-from cbm_jax.settings.augmentations import Augmentation
 
 _LUMA = (0.299, 0.587, 0.114)
 

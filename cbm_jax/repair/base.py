@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 
+from cbm_jax.config.plan import Architecture
 from cbm_jax.core import Batch
 from cbm_jax.core.training import Forward
 from cbm_jax.repair.marked import Marked
@@ -45,6 +46,14 @@ class Repair:
 
     name: str = "none"
     needs_regions: ClassVar[bool] = False
+
+    def refusal(self, architecture: Architecture) -> str:
+        """Why it cannot serve such a model, or nothing if it can. It follows the repair's name."""
+        if self.needs_regions and not architecture.has_pixels:
+            return "needs images, and these inputs are vectors"
+        if self.needs_regions and architecture.frozen:
+            return "works on pixels at every step, and --freeze_encoder reads each image only once"
+        return ""
 
     def sampler(self, marked: Marked) -> Sampler | None:
         """Called once, before training. Raises `InputError` if the data cannot serve."""

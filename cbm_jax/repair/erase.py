@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cbm_jax.config.augmentations import AUGMENTATIONS
 from cbm_jax.core import Batch
 from cbm_jax.core.losses import UNKNOWN_LABEL
 from cbm_jax.ops.augmentation import augment
 from cbm_jax.repair.base import Cutouts, RegionRepair, Sampler
 from cbm_jax.repair.marked import Marked
-from cbm_jax.settings.augmentations import AUGMENTATIONS
 from data_pipelines.errors import InputError
 
 

@@ -1,1 +1,1 @@
-"""Figures, the HTML report, and the closing table."""
+"""Figures, tables and pages. They show what they are given, and decide nothing."""

@@ -10,9 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cbm_jax.metrics import task
-from cbm_jax.metrics.checks import defined_means, ratio
 from cbm_jax.reporting.drawing import colour, grid, short
 from cbm_jax.reporting.summary import Group, Panel
+from cbm_jax.runs.details import (
+    TaskPredictions,
+)
+from cbm_jax.statistics import defined_means, ratio
 
 MOST_NAMED = 10  # With more classes, a confusion matrix shows no names or counts.
 _RATES = np.linspace(0, 1, 201)
@@ -28,9 +31,10 @@ class Diagnostics(NamedTuple):
 
 
 def diagnostics(group: Group) -> Diagnostics | None:
-    if not (seeds := group.arrays("predicted_task")):
+    if not (found := group.details(TaskPredictions)):
         return None
-    labels, positive = group.arrays("labels")[0], int([*group.arrays("positive_class"), -1][0])
+    seeds = [own.predicted_task for own in found]
+    labels, positive = found[0].labels, int(found[0].positive_class)
     classes = np.unique(labels) if positive < 0 else [positive]
     curves = [
         np.interp(_RATES, *task.roc_curve(p[:, c], labels == c)) for p in seeds for c in classes
@@ -62,7 +66,7 @@ def rows(found: Diagnostics, names: tuple[str, ...]) -> dict[str, Iterator[tuple
 
 
 def figure(panel: Panel) -> Figure | None:
-    found = {g.title: own for g in panel.groups if (own := diagnostics(g))}
+    found = {g.title: each for g in panel.groups if (each := diagnostics(g))}
     if not found:
         return None
     drawn, [[roc, calibrated, confused]] = grid(1, 3, 3.2, 3.3)

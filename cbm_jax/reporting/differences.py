@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbm_jax.auditing.intervals import Draws
 from cbm_jax.auditing.measure import Term
-from cbm_jax.auditing.scores import dotted
+from cbm_jax.config.plan import USUAL
 from cbm_jax.reporting.summary import Group, Panel, Spread, Summary
-from cbm_jax.settings.plan import USUAL
+from cbm_jax.runs.details import (
+    ConceptPredictions,
+    Overlaps,
+    TaskPredictions,
+)
+from cbm_jax.statistics import Draws, mean_interval
 
 
 class Difference(NamedTuple):
@@ -42,12 +46,22 @@ class Models:
 
     def has_labels_of(self, other: Models) -> bool:
         """Whether both test sets have the same truth in the same order, and so the same draws."""
-        own, theirs = (models.panel.groups for models in (self, other))
-        for name in ("true_concepts", "labels", "count.concept_exact_match"):
-            a, b = ([array for g in side for array in g.arrays(name)] for side in (own, theirs))
-            if a and b and not np.array_equal(a[0], b[0], equal_nan=True):
-                return False
-        return True
+        own, theirs = (models.truth for models in (self, other))
+        return all(
+            np.array_equal(own[n], theirs[n], equal_nan=True) for n in own.keys() & theirs.keys()
+        )
+
+    @property
+    def truth(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for group in self.panel.groups:
+            if concepts := group.first(ConceptPredictions):
+                found["concepts"] = concepts.true_concepts
+            if task := group.first(TaskPredictions):
+                found["labels"] = task.labels
+            if draws := group.draws("concept_exact_match"):
+                found["groups"] = draws.size
+        return found
 
     def by_seed(self, metric: str) -> dict[int, float]:
         variant = self.group.main_variant(metric)
@@ -82,12 +96,11 @@ class Pair:
             seeds = [Spread(spread.values).margin for spread in spreads]
 
         images = [spread.sample_margin for spread in spreads]
-        names = [dotted(metric, side.group.main_variant(metric)) for side in sides]
-        draws = [s.group.mean_array(f"draws.{n}") for s, n in zip(sides, names, strict=True)]
-        if self.is_paired and draws[0] is not None and draws[1] is not None:
-            counts = (s.group.arrays(f"count.{n}") for s, n in zip(sides, names, strict=True))
-            count = min(map(min, counts))
-            images = [float(Draws(draws[0] - draws[1], float(count)).margin())]
+        a, b = (side.group.draws(metric, side.group.main_variant(metric)) for side in sides)
+        if self.is_paired and a and b:
+            paired = Draws(a.values - b.values, count := min(float(a.size), float(b.size)))
+            # Where no image differed, the share that do may still be up to three in that many.
+            images = [np.fmax(mean_interval(0, paired.error, count)[1], min(3 / count, 1))]
         margin = float(np.linalg.norm(np.nan_to_num([*seeds, *images]))) or np.nan
         return Difference(spreads[0].mean - spreads[1].mean, margin)
 
@@ -106,7 +119,14 @@ class Pair:
                 "of another size would."
             )
         if len({side.group.main_variant("relevance_share_positive") for side in (a, b)}) > 1 or (
-            len({str(m) for side in (a, b) for m in side.group.arrays("evidence_method")}) > 1
+            len(
+                {
+                    str(own.evidence_method)
+                    for side in (a, b)
+                    for own in side.group.details(Overlaps)
+                }
+            )
+            > 1
         ):
             said.append(
                 f"The maps of {both} come from different methods, which moves their scores."

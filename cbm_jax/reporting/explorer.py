@@ -11,39 +11,46 @@ from PIL import Image
 
 from cbm_jax.reporting.drawing import data_url
 from cbm_jax.reporting.summary import Group, Panel, Summary
+from cbm_jax.runs.details import (
+    ConceptPredictions,
+    Explorer,
+    TaskPredictions,
+)
+from cbm_jax.runs.results import Scorecard
 from data_pipelines.schema import value_name
 
 
 def explorer_data(summary: Summary) -> list[dict[str, Any]]:
     return [
-        _model(panel, group)
+        _model(panel, group, card)
         for panel in summary.panels
         for group in panel.groups
-        if group.learned_concepts and group.arrays("explorer.rows")
+        for card in [card for card in group.cards if card.scores.detail(Explorer)][:1]
+        if group.learned_concepts
     ]
 
 
-def _model(panel: Panel, group: Group) -> dict[str, Any]:
-    card = next(card for card in group.cards if "explorer.rows" in card.scores.arrays)
-    kept, arrays = group.first_with("explorer."), card.scores.arrays
-    names, schema = panel.data.concept_names, panel.data.schema
+def _model(panel: Panel, group: Group, card: Scorecard) -> dict[str, Any]:
+    kept, task = card.scores.detail(Explorer), card.scores.detail(TaskPredictions)
+    concepts, names = card.scores.detail(ConceptPredictions), panel.data.concept_names
+    assert kept and task and concepts
+    schema, layers = panel.data.schema, map(str, range(len(kept.kernel)))
     attributes = zip(schema.attribute_names(names), schema.attributes(len(names)), strict=True)
-    layers = range(sum(name.startswith("kernel.") for name in kept))
-    images = map(thumbnail, kept["images"]) if "images" in kept else [None] * len(kept["rows"])
-    samples = zip(kept["rows"], images, kept["concepts"], strict=True)
+    images = [None] * len(kept.rows) if kept.images is None else list(map(thumbnail, kept.images))
+    samples = zip(kept.rows, images, kept.concepts, strict=True)
     return {
         "title": f"{panel.title}: {group.title}, seed {card.identity['seed']}",
         "classes": panel.data.class_names,
-        "layers": [[_packed(kept[f"{part}.{n}"]) for part in ("kernel", "bias")] for n in layers],
-        "base": _packed(kept["base"]),
+        "layers": [[_packed(kept.kernel[n]), _packed(kept.bias[n])] for n in layers],
+        "base": _packed(kept.base),
         "attributes": [
             {
                 "name": name,
                 "columns": columns,
                 "values": [value_name(names[j]) for j in columns] if columns[1:] else None,
-                "units": kept[f"units.{place}"].tolist(),
-                "options": kept[f"table.{place}"].shape[1],
-                "table": _packed(kept[f"table.{place}"]),
+                "units": kept.units[str(place)].tolist(),
+                "options": kept.table[str(place)].shape[1],
+                "table": _packed(kept.table[str(place)]),
             }
             for place, (name, columns) in enumerate(attributes)
         ],
@@ -51,11 +58,11 @@ def _model(panel: Panel, group: Group) -> dict[str, Any]:
             {
                 "row": int(row),
                 "image": image,
-                "concepts": concepts.tolist(),
-                "truth": np.nan_to_num(arrays["true_concepts"][row], nan=-1).tolist(),
-                "label": int(arrays["labels"][row]),
+                "concepts": said.tolist(),
+                "truth": np.nan_to_num(concepts.true_concepts[row], nan=-1).tolist(),
+                "label": int(task.labels[row]),
             }
-            for row, image, concepts in samples
+            for row, image, said in samples
         ],
     }
 

@@ -12,11 +12,20 @@ from cbm_jax.reporting import diagnostics
 from cbm_jax.reporting.latex import concept_table, confusion_tables, summary_table
 from cbm_jax.reporting.summary import Group, Panel, Spread, Summary
 from cbm_jax.reporting.text import csv_numbers
-from cbm_jax.reporting.verdicts import verdicts
 from cbm_jax.runs.results import ORIGIN
 from data_pipelines.files import write_csv, write_text
 
 _KIND = ("dataset", "scored_on", "mode", "bottleneck")
+_VERDICT = (
+    "concept",
+    "verdict",
+    "words",
+    "evidence",
+    "outcome",
+    "partner",
+    "remedy",
+    "label_share",
+)
 _STATISTICS = ("mean", "std", "margin", "seeds")
 
 
@@ -32,11 +41,17 @@ def write_tables(summary: Summary, folder: Path) -> None:
             if found := diagnostics.diagnostics(group):
                 for name, own in diagnostics.rows(found, panel.data.class_names).items():
                     of_label[name] += ([*who, *row, *origin] for row in own)
-            for verdict in verdicts(panel.data, group) if group.learned_concepts else ():
-                evidence = " ".join(reason.text for reason in verdict.reasons)
-                judged.append([*who, verdict.name, verdict.kind.name, verdict.words, evidence])
-            rows = (row for card in group.cards for row in card.scores.rows if row.split == "test")
-            for metric, variant in dict.fromkeys((row.metric, row.variant) for row in rows):
+            for verdict in group.verdicts:
+                evidence = " ".join(finding.text for finding in verdict.deciding)
+                told = (
+                    verdict.outcome,
+                    verdict.partner,
+                    verdict.remedy,
+                    *csv_numbers(verdict.weight),
+                )
+                judged.append([*who, verdict.name, verdict.reason, verdict.words, evidence, *told])
+            keys = dict.fromkeys(key for card in group.cards for key in card.scores.metrics)
+            for metric, variant, _ in (key for key in keys if key.split == "test"):
                 cells = (
                     *_cells(group.spread(metric, variant)),
                     *csv_numbers(group.chance(metric, variant)),
@@ -57,7 +72,7 @@ def write_tables(summary: Summary, folder: Path) -> None:
         write_text(folder / "confusion.tex", confusion_tables(summary))
         for name, columns in diagnostics.COLUMNS.items():
             write_csv(folder / f"{name}.csv", [*kind, *columns, *ORIGIN], of_label[name])
-    write_csv(folder / "verdicts.csv", [*kind, "concept", "verdict", "words", "evidence"], judged)
+    write_csv(folder / "verdicts.csv", [*kind, *_VERDICT], judged)
 
 
 def _concepts(

@@ -11,6 +11,16 @@ from cbm_jax.reporting.drawing import colour, grid, short, show_image, show_map,
 from cbm_jax.reporting.glossary import method_title
 from cbm_jax.reporting.matrices import matrix_figure
 from cbm_jax.reporting.summary import Group, Panel, Summary
+from cbm_jax.runs.details import (
+    Blackouts,
+    Correlations,
+    Examples,
+    Interventions,
+    Overlaps,
+    Purity,
+    Training,
+)
+from cbm_jax.runs.scores import Arrays
 
 _NOT_IN_OVERVIEW = ("task_calibration_error", "concept_average_precision", "pointing_hit_rate")
 _CURVES = {
@@ -74,12 +84,12 @@ def overview(summary: Summary) -> Figure | None:
     return figure
 
 
-Block = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]  # Examples, and their rows of maps.
+Block = tuple[Examples, dict[str, np.ndarray]]  # Examples, and their rows of maps.
 
 
 def _map_rows(panel: Panel, blocks: list[Block]) -> Figure:
-    heights = [len(rows) + ("images" in examples) for examples, rows in blocks]
-    figure, axes = grid(sum(heights), max(len(e["concepts"]) for e, _ in blocks), 1.5, 1.45)
+    heights = [len(rows) + (examples.images is not None) for examples, rows in blocks]
+    figure, axes = grid(sum(heights), max(len(e.concepts) for e, _ in blocks), 1.5, 1.45)
     figure.set_figheight(figure.get_figheight() + 0.3 * len(blocks))
     for block, own in zip(blocks, np.split(axes, np.cumsum(heights)[:-1]), strict=True):
         _draw_block(panel, block, own)
@@ -88,7 +98,7 @@ def _map_rows(panel: Panel, blocks: list[Block]) -> Figure:
 
 def _draw_block(panel: Panel, block: Block, axes: np.ndarray) -> None:
     examples, rows = block
-    concepts, images, masks = examples["concepts"], examples.get("images"), examples.get("masks")
+    concepts, images, masks = examples.concepts, examples.images, examples.masks
     first = images is not None
     for column, concept in enumerate(concepts):
         image, mask = (None if a is None else a[column] for a in (images, masks))
@@ -107,21 +117,18 @@ def saliency(panel: Panel) -> Figure | None:
     """The main method, for each encoder. A repaired one may have been shown other images."""
     blocks: dict[tuple[bytes, ...], Block] = {}
     for group in panel.encoders:
-        if maps := group.first_with("example.maps."):
-            examples = group.first_with("example.")
-            shown = tuple(examples[k].tobytes() for k in ("concepts", "images") if k in examples)
-            blocks.setdefault(shown, (examples, {}))[1][group.title] = next(iter(maps.values()))
+        if (examples := group.first(Examples)) and examples.maps:
+            shown = examples.concepts.tobytes(), np.asarray(examples.images).tobytes()
+            rows = blocks.setdefault(shown, (examples, {}))[1]
+            rows[group.title] = next(iter(examples.maps.values()))
     return _map_rows(panel, list(blocks.values())) if blocks else None
 
 
 def methods(panel: Panel) -> Figure | None:
-    for group in panel.groups:
-        if len(maps := group.first_with("example.maps.")) > 1:
-            rows = {
-                method_title(name, group.first_with("title.")): values
-                for name, values in maps.items()
-            }
-            return _map_rows(panel, [(group.first_with("example."), rows)])
+    for examples in filter(None, (group.first(Examples) for group in panel.groups)):
+        if len(examples.maps) > 1:
+            rows = {method_title(name, examples.titles): m for name, m in examples.maps.items()}
+            return _map_rows(panel, [(examples, rows)])
     return None
 
 
@@ -138,43 +145,52 @@ def matrices(
 
 
 def overlap(panel: Panel) -> Figure | None:
-    """Only where there are no regions, since removal then tells more."""
-    if panel.lead.arrays("removal"):
+    """Only where there are no regions. With them, removal tells more."""
+    if panel.lead.first(Blackouts):
         return None
-    found = {group.title: group.mean_array("evidence_overlap") for group in panel.encoders}
+    found = {
+        group.title: group.mean(Overlaps, lambda own: own.evidence_overlap)
+        for group in panel.encoders
+    }
     return matrices(panel, found, (0, 1), "Reds", "", "", "overlap")
 
 
 def removal(panel: Panel) -> Figure | None:
-    found = {group.title: group.mean_array("removal") for group in panel.encoders}
+    found = {
+        group.title: group.mean(Blackouts, lambda own: own.removal) for group in panel.encoders
+    }
     return matrices(
         panel, found, (0, 1), "Reds", "region blacked out", "concept watched", "share lost"
     )
 
 
 def purity(panel: Panel) -> Figure | None:
-    suffix = "" if panel.lead.arrays("oracle") else ".reference"
-    found = {"true concepts (oracle)": panel.lead.mean_array(f"oracle{suffix}")}
-    found |= {group.title: group.mean_array(f"purity{suffix}") for group in panel.encoders}
+    def first(by_variant: Arrays) -> np.ndarray:
+        return by_variant.get("", next(iter(by_variant.values())))
+
+    found = {"true concepts (oracle)": panel.lead.mean(Purity, lambda own: first(own.oracle))}
+    found |= {g.title: g.mean(Purity, lambda own: first(own.purity)) for g in panel.encoders}
     return matrices(panel, found, (0, 1), "PuOr_r", "read from", "true concept", "AUC")
 
 
 def correlation(panel: Panel) -> Figure | None:
-    found = {"true concepts": panel.lead.mean_array("true_correlation")}
-    found |= {group.title: group.mean_array("predicted_correlation") for group in panel.encoders}
+    found = {"true concepts": panel.lead.mean(Correlations, lambda own: own.true_correlation)}
+    found |= {
+        g.title: g.mean(Correlations, lambda own: own.predicted_correlation) for g in panel.encoders
+    }
     return matrices(panel, found, (-1, 1), "RdBu_r", "", "", "Pearson's r")
 
 
 def interventions(panel: Panel) -> Figure | None:
-    groups = [group for group in panel.groups if group.arrays("interventions.random")]
-    if not groups:
+    if not (groups := [group for group in panel.groups if group.first(Interventions)]):
         return None
-    kinds = [name for name in groups[0].first_with("interventions.") if name != "groups"]
-    by_group = bool(groups[0].arrays("interventions.groups"))
+    kinds = list(groups[0].details(Interventions)[0].interventions)
+    by_group, kinds = "groups" in kinds, [name for name in kinds if name != "groups"]
     figure, [axes] = grid(1, 2 + by_group, 3.2 if by_group else 4.4, 3 + 0.08 * max(len(groups), 5))
 
     def draw(ax: int, group: Group, kind: str, label: str, index: int) -> None:
-        if curves := group.arrays(f"interventions.{kind}"):
+        seeds = (own.interventions for own in group.details(Interventions))
+        if curves := [own[kind] for own in seeds if kind in own]:
             steps = np.arange(len(curves[0]))
             axes[ax].plot(steps, np.mean(curves, 0), color=colour(index), label=label)
             axes[ax].fill_between(
@@ -203,16 +219,16 @@ def interventions(panel: Panel) -> Figure | None:
 def training(panel: Panel) -> Figure | None:
     stages: dict[str, Group] = {}
     for group in panel.groups:
-        for name in group.first_with("training."):
-            stages.setdefault(name.split(".")[0], group)
+        for name in (name for own in group.details(Training) for name in own.stages):
+            stages.setdefault(name, group)
     if not stages:
         return None
     figure, [axes] = grid(1, len(_CURVES), 2.4, 2.5)
     for index, (stage, group) in enumerate(stages.items()):
         axes[0].plot([], [], color=colour(index), label=stage.replace("_", ", "))
         for ax, name in zip(axes, _CURVES, strict=True):
-            curves, best = (group.arrays(f"training.{stage}.{key}") for key in (name, "best_epoch"))
-            for curve, epoch in zip(curves, best, strict=True):
+            for seed in group.details(Training):
+                curve, epoch = (seed.stages[stage][key] for key in (name, "best_epoch"))
                 marks = [int(epoch)] if epoch >= 0 else []
                 epochs = np.arange(1, len(curve) + 1)
                 ax.plot(

@@ -18,12 +18,9 @@ def terms(cards: Sequence[Scorecard]) -> dict[str, Term]:
     """The built-in metrics, and any of the user's own that these cards hold, by section."""
     found = dict(glossary())
     for card in cards:
-        for row in card.scores.rows:
-            if row.metric not in found:
-                meaning = str(card.scores.arrays.get(f"meaning.{row.metric}", ""))
-                found[row.metric] = Term(
-                    OWN, row.metric.replace("_", " "), meaning, by_concept=True
-                )
+        for (metric, *_), score in card.scores.metrics.items():
+            own = Term(OWN, metric.replace("_", " "), score.meaning, by_concept=True)
+            found.setdefault(metric, own)
     return dict(sorted(found.items(), key=lambda item: SECTIONS.index(item[1].section)))
 
 

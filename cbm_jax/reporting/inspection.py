@@ -1,15 +1,15 @@
-"""A dataset's risks in words, and its two figures."""
+"""What `inspect` prints, and its two figures."""
 
 from __future__ import annotations
 
 import textwrap
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cbm_jax.auditing.risks import risks_in_words
 from cbm_jax.reporting.drawing import grid, outline, short, show_image
 from cbm_jax.reporting.matrices import matrix_figure
 from cbm_jax.reporting.text import printable
@@ -18,75 +18,6 @@ from data_pipelines.errors import listing
 
 _REGION_COLOURS = ("#00e05a", "#ff2bd6", "#00c8ff", "#ffd400")
 _SAMPLES = 12
-_DARK = 32
-
-
-def _noun(found: dict[str, Any]) -> str:
-    return "images" if found["image_size"] else "vectors"
-
-
-def _copies(found: dict[str, Any], copies: dict[str, Any]) -> str:
-    split, noun = copies["split"], _noun(found)
-    pairs = (f"{Path(copy).name} of {Path(original).name}" for copy, original in copies["files"])
-    examples = f" ({listing(pairs, most=2)})" * bool(copies["files"])
-    return (
-        f"{copies['samples']} of {found['samples'][split]} {split} {noun} are copies of "
-        f"{copies['copied_from']} {noun}{examples}, so scores on them flatter. Remove the copies, "
-        "or keep each with its original in one split. inspect --json lists them all."
-    )
-
-
-def _split_risks(found: dict[str, Any]) -> list[str]:
-    risks = [_copies(found, copies) for copies in found["copies_across_splits"]]
-    noun = _noun(found).capitalize()
-    if count := found["images_in_several_groups"]:
-        risks.append(
-            f"{noun} that stand in more than one group: {count}. Such groups are not independent, "
-            "and may land in different splits. Merge them."
-        )
-    if count := found["images_in_several_classes"]:
-        risks.append(f"{noun} that are listed under more than one class: {count}.")
-    lists = {
-        "classes_absent_from_training": "Classes with no training image, so not learnable",
-        "classes_absent_from_test": "Classes with no test image, so never scored",
-        "concepts_constant_in_training": "Constant or unknown in training, so not learnable",
-        "never_known_concepts": "Unknown in every image, so neither learned nor scored",
-    }
-    risks += [f"{words}: {listing(found[k], most=12)}." for k, words in lists.items() if found[k]]
-    if found["image_size"] and found["brightest_pixel"] < _DARK:
-        risks.append(f"Every image is nearly black: no pixel is over {found['brightest_pixel']}.")
-    return risks
-
-
-def _label_risks(found: dict[str, Any]) -> list[str]:
-    risks = []
-    if found["class_level"]:
-        risks.append(
-            f"The annotation is class-level: {found['class_level_share']:.0%} of samples have "
-            "their class's usual concepts. A model can then report concepts by recognising the "
-            "class. Label what each image shows, if you can."
-        )
-    if pairs := found["always_together"]:
-        words = (f"{p['concepts'][0]} with {p['concepts'][1]} ({p['share']:.0%})" for p in pairs)
-        risks.append(
-            f"Always or nearly always together: {listing(words, most=12)}. Nothing teaches a model "
-            "which pixels belong to which. Add images that show one without the other."
-        )
-    if found["constant_concepts"]:
-        risks.append(f"Constant, so not learnable: {listing(found['constant_concepts'], most=12)}.")
-    if rare := found["rare_concepts"]:
-        words = (f"{r['concept']} ({r['samples']})" for r in rare)
-        risks.append(f"Rarely present or rarely absent, with counts: {listing(words, most=12)}.")
-    if shared := found["classes_sharing_concepts"]:
-        words = (
-            f"{listing(s['classes'], most=4, separator=' and ')} ({s['samples']} samples)"
-            for s in shared
-        )
-        risks.append(
-            f"Classes with the same concepts: {listing(words, most=5, separator='; ')}. A model "
-            "that tells them apart must be leaking something else through its concepts."
-        )
-    return risks
 
 
 def _contents(found: dict[str, Any]) -> list[str]:
@@ -103,11 +34,6 @@ def _contents(found: dict[str, Any]) -> list[str]:
         if any((counts := found[f"marked_{kind}"]).values()):
             lines.append(f"Images with {what}: {', '.join(f'{n} {s}' for s, n in counts.items())}.")
     return lines
-
-
-def risks_in_words(found: dict[str, Any]) -> list[str]:
-    """A sentence or two for each risk. Takes what `cbm-jax inspect --json` prints."""
-    return _split_risks(found) + _label_risks(found)
 
 
 def in_words(found: dict[str, Any]) -> str:

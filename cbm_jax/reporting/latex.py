@@ -72,10 +72,13 @@ def concept_table(summary: Summary) -> str:
     blocks = []
     for panel in summary.panels:
         blocks.append([heading(f"{panel.heading}; {panel.lead.title}", len(metrics) + 2)])
-        columns = (panel.lead.by_concept(metric) for metric in ("prevalence", *metrics))
-        for name, share, *spreads in zip(panel.data.concept_names, *columns, strict=False):
+        columns, shares = map(panel.lead.by_concept, metrics), panel.lead.prevalence
+        rows = zip(
+            panel.data.concept_names, () if shares is None else shares, *columns, strict=False
+        )
+        for name, share, *spreads in rows:
             cells = (interval(s.mean, s.margin) for s in spreads)
-            blocks[-1].append([escaped(name), interval(share.mean, math.nan), *cells])
+            blocks[-1].append([escaped(name), interval(share, math.nan), *cells])
     comment = "Test means over seeds, with 95% intervals. The prevalence is the AP of chance."
     return tabular(comment, ["concept", "prevalence", *metrics.values()], blocks)
 

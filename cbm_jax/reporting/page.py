@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from cbm_jax.auditing.measures.accuracy import ACCURACY, CHOOSING
+from cbm_jax.config.modes import mode_named
 from cbm_jax.registry import ENCODERS, HEADS
 from cbm_jax.reporting import diagnostics, figures, tables
 from cbm_jax.reporting.drawing import DPI, data_url, save_for_print, styled
 from cbm_jax.reporting.explorer import explorer_data
 from cbm_jax.reporting.exports import write_tables
-from cbm_jax.reporting.finding import find, rule
 from cbm_jax.reporting.glossary import method_title
-from cbm_jax.reporting.next_steps import Adviser, write_flags
-from cbm_jax.reporting.summary import Panel, Summary
+from cbm_jax.reporting.headline import headline
+from cbm_jax.reporting.next_steps import next_step, write_flags
+from cbm_jax.reporting.strips import gauge_layout, strip
+from cbm_jax.reporting.summary import Summary
 from cbm_jax.reporting.templating import template
-from cbm_jax.reporting.verdicts import OWN_PIXELS, verdicts
+from cbm_jax.runs.details import (
+    Examples,
+)
 from cbm_jax.runs.folder import Config, RunFolder
 from cbm_jax.runs.results import read_results
 from cbm_jax.runs.trained import CHOICE_FILE
-from cbm_jax.settings.modes import MODES
+from cbm_jax.verdict import Rule
 from data_pipelines.errors import listing
 from data_pipelines.files import read_json, write_text
 from data_pipelines.schema import attribute_name
@@ -41,8 +45,8 @@ _BY_PANEL = {
 }
 
 
-def write_report(folder: RunFolder) -> None:
-    summary, config = Summary(read_results(folder)), folder.read_config()
+def write_report(folder: RunFolder, rules: Sequence[Rule] = ()) -> None:
+    summary, config = Summary(read_results(folder), rules), folder.read_config()
     write_tables(summary, folder.path)
     folder.remove_figures()
 
@@ -62,19 +66,20 @@ def write_report(folder: RunFolder) -> None:
             ]
             for name, draw in _BY_PANEL.items()
         }
-    adviser = Adviser(folder, config, write_flags(folder, config))
-    methods = (name for group in summary.groups for name in group.first_with("example.maps."))
+    write_flags(folder, config)
+    examples = [own for group in summary.groups for own in group.details(Examples) if own.maps]
     page = template("report.html").render(
         summary=summary,
-        finding=find(summary),
-        rule=rule(summary),
-        verdicts=[_verdict_tables(panel, adviser) for panel in summary.panels],
+        headline=headline(summary),
+        strip=strip,
+        gauge_layout=gauge_layout,
+        next_step=lambda panel: next_step(folder, config, panel),
         repairs=[(p, table) for p in summary.panels if (table := tables.repairs(summary, p))],
         contributions=[(p, rows) for p in summary.panels if (rows := tables.contributions(p))],
         limits=_limits(summary, config, folder),
         cautions=tables.cautions(summary),
-        modes={g.mode: MODES[g.mode].meaning for g in summary.groups if g.mode in MODES},
-        method=method_title(next(methods, ""), summary.groups[0].first_with("title.")),
+        modes={g.mode: words for g in summary.groups if (words := mode_named(g.mode).meaning)},
+        method=method_title(next(iter(examples[0].maps)), examples[0].titles) if examples else "",
         overview=overview,
         figures=drawn,
         main_measures=tables.measures(summary, headline=True),
@@ -91,24 +96,6 @@ def write_report(folder: RunFolder) -> None:
         versions=folder.read_stored()["versions"],
     )
     write_text(folder.report, page)
-
-
-def _verdict_tables(panel: Panel, adviser: Adviser) -> list[dict[str, Any]]:
-    """One for each encoder that learned concepts, with the most doubtful first."""
-    found = []
-    for group in panel.encoders:
-        ordered = sorted(verdicts(panel.data, group), key=lambda verdict: -verdict.kind.doubt)
-        if group.learned_concepts:
-            mended = {
-                verdict.name: other.repair
-                for other in reversed(panel.repairs_of(group))
-                for verdict in verdicts(panel.data, other)
-                if other.is_repaired and verdict.kind == OWN_PIXELS
-            }
-            rows = [(v, adviser.advise(v, group, mended.get(v.name))) for v in ordered]
-            counts = Counter(verdict.kind.words for verdict in ordered)
-            found.append({"title": f"{panel.title}: {group.title}", "rows": rows, "counts": counts})
-    return found
 
 
 def _limits(summary: Summary, config: Config, folder: RunFolder) -> list[str]:

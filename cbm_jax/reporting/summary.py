@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from cbm_jax.auditing.audit import glossary
-from cbm_jax.auditing.intervals import Draws
 from cbm_jax.auditing.measures.accuracy import CHOOSING
-from cbm_jax.auditing.scores import dotted
-from cbm_jax.metrics.checks import defined_means
+from cbm_jax.config.groups import TrainSettings
+from cbm_jax.config.modes import mode_named
+from cbm_jax.config.plan import USUAL
 from cbm_jax.reporting.glossary import terms
-from cbm_jax.reporting.grouping import grouped
+from cbm_jax.runs.details import (
+    ConceptPredictions,
+)
 from cbm_jax.runs.results import Results, Scorecard
-from cbm_jax.settings.groups import TrainSettings
-from cbm_jax.settings.modes import mode_named
-from cbm_jax.settings.plan import USUAL
+from cbm_jax.runs.scores import D, Score
+from cbm_jax.statistics import Draws, defined_means, margin
+from cbm_jax.verdict import DISTRUST, Rule, Verdict, judge
+from cbm_jax.verdict.rule import OUTCOMES
 from data_pipelines.dataset import Description
 
 
@@ -48,12 +53,18 @@ class Spread(NamedTuple):
         return float(np.hypot(*np.nan_to_num([of_seeds, self.sample_margin]))) or np.nan
 
 
+def mean_over(seeds: Any) -> np.ndarray:
+    return defined_means(np.array(seeds, float), 0)
+
+
 @dataclasses.dataclass(eq=False)
 class Group:
     """Models that differ only in their seed."""
 
     title: str
     cards: list[Scorecard]
+    data: Description
+    rules: Sequence[Rule] = ()
 
     @property
     def mode(self) -> str:
@@ -63,47 +74,60 @@ class Group:
     def learned_concepts(self) -> bool:
         return mode_named(self.mode).learns_concepts
 
+    @functools.cached_property
+    def verdicts(self) -> list[Verdict]:
+        """The gravest first, and within an outcome those that the label rests on most."""
+        seeds = [card.scores for card in self.cards]
+        found = judge(self.data, seeds, self.rules) if self.learned_concepts else []
+        return sorted(found, key=lambda v: (OUTCOMES.index(v.outcome), -np.nan_to_num(v.weight)))
+
     @property
-    def has_regions(self) -> bool:
-        return bool(
-            self.arrays("removal")
-            or self.arrays("pointing_distance")
-            or self.arrays("marked.count")
-        )
+    def is_sound(self) -> bool:
+        return not self.having(DISTRUST)
+
+    def having(self, outcome: str) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.outcome == outcome]
+
+    def scores(self, metric: str, variant: str = "", split: str = "test") -> list[Score]:
+        return [card.scores.score(metric, variant, split) for card in self.cards]
+
+    def draws(self, metric: str, variant: str = "") -> Draws | None:
+        """Of the mean over seeds. Every model on one test split has the same resamplings."""
+        if not (each := [score.draws for score in self.scores(metric, variant) if score.draws]):
+            return None
+        return Draws(mean_over([own.values for own in each]), min(float(own.size) for own in each))
 
     def spread(self, metric: str, variant: str = "", split: str = "test") -> Spread:
-        values = np.array([card.scores.value(metric, variant, split) for card in self.cards])
-        draws, margin = self.mean_array(dotted("draws", metric, variant)), np.nan
-        if draws is not None and split == "test":
-            count = min(map(float, self.arrays(dotted("count", metric, variant))))
-            margin = float(Draws(draws, count).margin())
-        return Spread(values[~np.isnan(values)], margin)
+        values = np.array([score.value for score in self.scores(metric, variant, split)])
+        found, draws = Spread(values[~np.isnan(values)]), self.draws(metric, variant)
+        if draws is None or split != "test":
+            return found
+        return found._replace(sample_margin=float(margin(found.mean, draws.error, draws.size)))
 
     def by_concept(self, metric: str, variant: str = "") -> list[Spread]:
         """Empty if the metric was not measured for each concept."""
-        values = np.transpose(self.arrays(dotted("by_concept", metric, variant)))
-        margins = self.mean_array(dotted("margin", metric, variant))
-        return [
-            Spread(row[~np.isnan(row)], np.nan if margins is None else margins[j])
-            for j, row in enumerate(values)
+        if not (each := [s.concepts for s in self.scores(metric, variant) if s.concepts]):
+            return []
+        values = np.array([own.value for own in each])
+        sure = [
+            (own.error, own.size) for own in each if own.error is not None and own.size is not None
         ]
+        margins = margin(mean_over(values), *mean_over(sure)) if sure else np.nan * values[0]
+        return [Spread(row[~np.isnan(row)], m) for row, m in zip(values.T, margins, strict=True)]
 
-    def arrays(self, name: str) -> list[np.ndarray]:
-        return [card.scores.arrays[name] for card in self.cards if name in card.scores.arrays]
+    def details(self, kind: type[D]) -> list[D]:
+        """Of each seed that has one."""
+        return [found for card in self.cards if (found := card.scores.detail(kind))]
 
-    def mean_array(self, name: str) -> np.ndarray | None:
-        arrays = self.arrays(name)
-        return defined_means(np.array(arrays, float), 0) if arrays else None
+    def first(self, kind: type[D]) -> D | None:
+        return next(iter(self.details(kind)), None)
 
-    def first_with(self, prefix: str) -> dict[str, np.ndarray]:
-        """The arrays under `prefix`, from the first seed that has any."""
-        for card in self.cards:
-            arrays = card.scores.arrays
-            if found := {
-                k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)
-            }:
-                return found
-        return {}
+    def mean(self, kind: type[D], part: Callable[[D], np.ndarray]) -> np.ndarray | None:
+        return mean_over(list(map(part, found))) if (found := self.details(kind)) else None
+
+    @property
+    def prevalence(self) -> np.ndarray | None:
+        return self.mean(ConceptPredictions, lambda own: defined_means(own.true_concepts, 0))
 
     @property
     def repair(self) -> str:
@@ -117,8 +141,8 @@ class Group:
         """For a metric of maps, the first attribution method that was scored."""
         if metric not in glossary() or not glossary()[metric].of_maps:
             return ""
-        rows = (row for card in self.cards for row in card.scores.rows)
-        return next((row.variant for row in rows if row.metric == metric), "")
+        keys = (key for card in self.cards for key in card.scores.metrics)
+        return next((key.variant for key in keys if key.metric == metric), "")
 
     def headline(self, metric: str) -> tuple[Spread, float]:
         """A measure's default variant, and its chance level or NaN."""
@@ -126,9 +150,9 @@ class Group:
         return self.spread(metric, variant), self.chance(metric, variant)
 
     def chance(self, metric: str, variant: str = "") -> float:
-        level = self.mean_array(dotted("chance", metric, variant))
+        level = float(mean_over([score.chance for score in self.scores(metric, variant)]))
         fixed = glossary()[metric].chance if metric in glossary() else None
-        return (np.nan if fixed is None else fixed) if level is None else float(level)
+        return level if fixed is None else fixed
 
     def validation_rank(self) -> tuple[float, ...]:
         """Orders choices of settings: by seeds that trained, then by validation accuracy alone."""
@@ -170,10 +194,10 @@ class Panel:
     @property
     def encoders(self) -> list[Group]:
         """One group for each encoder. Independent and sequential models share theirs."""
-        kinds = grouped(
-            self.groups, lambda g: (bool(mode_named(g.mode).predictor_inputs) or g.title, g.repair)
-        )
-        return [groups[0] for groups in kinds.values()]
+        kinds = [
+            (bool(mode_named(g.mode).predictor_inputs) or g.title, g.repair) for g in self.groups
+        ]
+        return [self.groups[kinds.index(kind)] for kind in dict.fromkeys(kinds)]
 
 
 def _title(identity: dict[str, Any]) -> str:
@@ -188,29 +212,29 @@ def _title(identity: dict[str, Any]) -> str:
 
 
 class Summary:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, rules: Sequence[Rule] = ()) -> None:
         self.swept = list(results.swept)
         self.unusual, self.risks, self.tests = results.unusual, results.risks, results.tests
         self.cards = list(results.cards)
         self.terms = terms(self.cards)
         self.panels: list[Panel] = []
         chosen: dict[tuple[str, str], int] = {}
-
-        def by(*names: str) -> Callable[[Scorecard], Hashable]:
-            return lambda card: tuple(card.identity[name] for name in names)
-
-        for (dataset, scored_on), cards in grouped(self.cards, by("dataset", "scored_on")).items():
-            candidates, groups = [], []
-            for title, same in grouped(cards, lambda card: _title(card.identity)).items():
-                tried = [Group(title, seeds) for seeds in grouped(same, by(*self.swept)).values()]
+        table = pd.DataFrame([card.identity for card in self.cards])
+        table = table.assign(title=[_title(card.identity) for card in self.cards])
+        for (dataset, scored_on), panel in table.groupby(["dataset", "scored_on"], sort=False):
+            candidates, groups, data = [], [], results.datasets[dataset, scored_on]
+            for title, same in panel.groupby("title", sort=False):
+                settings = same.groupby(["title", *self.swept], sort=False, dropna=False)
+                tried = [
+                    Group(title, [self.cards[i] for i in own.index], data, rules)
+                    for _, own in settings
+                ]
                 # A model's own data comes first, and its choice stands for any other.
                 ranks = [group.validation_rank() for group in tried]
                 groups.append(tried[chosen.setdefault((dataset, title), ranks.index(max(ranks)))])
                 candidates.append(tried)
             title = dataset if dataset == scored_on else f"{dataset}, scored on {scored_on}"
-            self.panels.append(
-                Panel(title, results.datasets[dataset, scored_on], groups, candidates)
-            )
+            self.panels.append(Panel(title, data, groups, candidates))
 
     @property
     def groups(self) -> list[Group]:

@@ -1,20 +1,22 @@
-"""The table that a run ends with."""
+"""What a run prints: its accuracy as soon as it is known, and at the end its verdict."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from cbm_jax.auditing.measure import RIGHT
 from cbm_jax.reporting.diagnostics import diagnostics
-from cbm_jax.reporting.finding import find
-from cbm_jax.reporting.grouping import grouped
+from cbm_jax.reporting.headline import counted, headline
+from cbm_jax.reporting.next_steps import next_step
 from cbm_jax.reporting.summary import Panel, Summary
 from cbm_jax.reporting.text import aligned_rows, printable
-from cbm_jax.reporting.verdicts import verdicts
+from cbm_jax.runs.folder import RunFolder
+from cbm_jax.runs.results import read_results
+from cbm_jax.verdict import DISTRUST, UNSETTLED, Rule
 from data_pipelines.errors import listing
 
 _MOST_VALUES = 12
@@ -27,10 +29,22 @@ def accuracy_tables(summary: Summary) -> str:
     return "\n\n".join(part for own in parts for part in own)
 
 
-def short_table(summary: Summary) -> str:
-    headline = textwrap.fill(printable(find(summary).headline), 100)
-    tables = (_table(summary, panel, summary.columns) for panel in summary.panels)
-    return "\n\n".join([headline, *_doubts(summary), *tables])
+def closing_words(out: Path, rules: Sequence[Rule] = ()) -> str:
+    folder = RunFolder(out)
+    summary, config = Summary(read_results(folder), rules), folder.read_config()
+    steps = [step for panel in summary.panels if (step := next_step(folder, config, panel))]
+    parts = [
+        *(_table(summary, panel, summary.columns) for panel in summary.panels),
+        _filled(headline(summary), ""),
+        *(_outcomes(panel) for panel in summary.panels if panel.lead.learned_concepts),
+        *(f"{_filled(step.text, '')}\n  {step.command}".rstrip() for step in steps[:1]),
+        f"Report: {folder.shown / folder.report.name}",
+    ]
+    return printable("\n\n".join(parts))
+
+
+def _filled(text: str, indent: str) -> str:
+    return textwrap.fill(printable(text), 100, initial_indent=indent, subsequent_indent=indent)
 
 
 def _table(summary: Summary, panel: Panel, metrics: list[str]) -> str:
@@ -62,19 +76,20 @@ def _values(panel: Panel) -> Iterator[str]:
     ordered = sorted((spread.mean, name) for spread, name in named if len(spread.values))
     if ordered:
         words = listing((f"{name} {f1:.2f}" for f1, name in ordered), most=_MOST_VALUES)
-        indents: Any = {"initial_indent": "  ", "subsequent_indent": "  "}
-        yield printable(textwrap.fill(f"F1, lowest first: {words}.", 100, **indents))
+        yield _filled(f"F1, lowest first: {words}.", "  ")
 
 
-def _doubts(summary: Summary) -> Iterator[str]:
-    for panel in summary.panels:
-        found = sorted(verdicts(panel.data, panel.lead), key=lambda verdict: -verdict.kind.doubt)
-        doubtful = grouped((v for v in found if v.doubtful), lambda verdict: verdict.kind.words)
-        lines = (
-            f"{words}: {listing((v.name for v in own), most=12)}."
-            for words, own in doubtful.items()
-        )
-        indents = {"initial_indent": "  ", "subsequent_indent": "    "}
-        if doubtful:
-            text = "\n".join(textwrap.fill(line, 100, **indents) for line in lines)  # type: ignore[arg-type]
-            yield printable(f"{panel.title}, {panel.lead.title}:\n{text}")
+def _outcomes(panel: Panel) -> str:
+    lines = [f"{panel.title}:"]
+    for group in (group for group in panel.groups if group.learned_concepts):
+        lines.append(f"  {group.title}: {counted(group)}")
+        named = {
+            DISTRUST: [
+                f"{v.name} ({v.words[0].lower()}{v.words[1:]})" for v in group.having(DISTRUST)
+            ],
+            UNSETTLED: [verdict.name for verdict in group.having(UNSETTLED)],
+        }
+        for outcome, names in named.items() if group in panel.repairs_of(panel.lead) else ():
+            if names:
+                lines.append(_filled(f"{outcome.capitalize()}: {listing(names, most=12)}.", "    "))
+    return "\n".join(lines)

@@ -16,16 +16,15 @@ import shutil
 import tempfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from cbm_jax.sweep.agreement import wait_for_all_hosts
-from cbm_jax.sweep.history import CURVES, History
-from cbm_jax.sweep.layout import fetch
-from cbm_jax.sweep.loop import Snapshot
+from cbm_jax.core.model import Variables
+from cbm_jax.ops.agreement import fetch, wait_for_all_hosts
+from cbm_jax.runs.history import CURVES, History
 from data_pipelines.buckets import children, download, in_bucket
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, read_json, remove, write_json
@@ -33,6 +32,16 @@ from data_pipelines.progress import log
 
 _KEPT = 2
 _MANIFEST = "checkpoint.json"
+
+
+class Snapshot(NamedTuple):
+    """All that it takes to go on. Arrays have members first, and may have spare places after."""
+
+    step: int
+    finished: bool
+    history: History
+    best: Variables
+    state: Any  # The leaves of each member's `Carry`, then its loss so far this epoch.
 
 
 def chunks_of(stage_folder: Path, members: int, size: int) -> list[Chunk]:

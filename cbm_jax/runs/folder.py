@@ -13,9 +13,9 @@ from typing import Any
 import filelock
 
 from cbm_jax._version import __version__
+from cbm_jax.config.plan import Experiment
+from cbm_jax.config.records import from_json, to_json
 from cbm_jax.runs.migrations import migrated_config
-from cbm_jax.settings.plan import Experiment
-from cbm_jax.settings.records import from_json, to_json
 from data_pipelines.buckets import children, in_bucket, locate, refuse_mangled_url, resolve
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError, check_format, listing

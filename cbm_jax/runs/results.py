@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from cbm_jax.auditing.scores import Row, Scores
+from cbm_jax.config.plan import USUAL
+from cbm_jax.runs import details  # noqa: F401 (It defines what a card may hold.)
 from cbm_jax.runs.folder import FORMAT, RunFolder
-from cbm_jax.runs.migrations import migrated_scores
-from cbm_jax.settings.plan import USUAL
+from cbm_jax.runs.migrations import migrated_card
+from cbm_jax.runs.scores import Arrays, ByConcept, Detail, Key, Score, Scores, dotted
+from cbm_jax.statistics import Draws
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, read_json, write_csv, write_json
@@ -34,6 +36,7 @@ class Scorecard:
     inputs: str = ""  # A digest of whatever decides the scores, to tell when they can be kept.
     # While the audit is unfinished: by each step that has ended, its part of the scores.
     steps: dict[str, Scores] = dataclasses.field(default_factory=dict)
+    file: str = ""  # Its name in `arrays/`, once it is there.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,40 +63,90 @@ class Results:
         more = (*self.swept, *self.unusual)
         return [
             {name: card.identity[name] for name in IDENTITY}
-            | row._asdict()
+            | {"split": key.split, "metric": key.metric, "variant": key.variant}
+            | {"value": score.value, "n_undefined": score.n_undefined}
             | {name: card.identity[name] for name in more}
             | {name: card.identity.get(name, "") for name in ORIGIN}
             for card in self.cards
-            for row in card.scores.rows
+            for key, score in card.scores.metrics.items()
         ]
 
 
+_PARTS = dict(
+    zip(
+        ("by_concept", "error", "size", "chance_by_concept", "partner"),
+        ByConcept._fields,
+        strict=True,
+    )
+)
+
+
 def save_card(path: Path, card: Scorecard) -> None:
-    scores = card.scores
-    steps = {name: [s.rows, list(s.arrays), s.skipped] for name, s in card.steps.items()}
-    text = json.dumps([card.identity, card.inputs, scores.rows, scores.skipped, FORMAT, steps])
+    """A score's arrays go under the name of each part, its metric and its variant."""
+    arrays: Arrays = {}
+    for detail in card.scores.details.values():
+        arrays |= detail.to_arrays()
+    for key, score in card.scores.metrics.items():
+        parts: dict[str, Any] = dict(zip(_PARTS, score.concepts or (), strict=False))
+        parts |= {
+            "meaning": score.meaning or None,
+            "chance": None if np.isnan(score.chance) else score.chance,
+        }
+        if score.draws:
+            parts |= {"draws": score.draws.values.astype(np.float32), "count": score.draws.size}
+        arrays |= {dotted(n, *key[:2]): np.asarray(v) for n, v in parts.items() if v is not None}
+    rows = [[k.split, *k[:2], s.value, s.n_undefined] for k, s in card.scores.metrics.items()]
+    steps = {
+        name: [list(own.metrics), [kind.__name__ for kind in own.details], own.skipped]
+        for name, own in card.steps.items()
+    }
+    text = json.dumps([card.identity, card.inputs, rows, card.scores.skipped, FORMAT, steps])
     with atomic(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, scorecard=np.array(text), **scores.arrays)  # type: ignore[arg-type]
+        np.savez_compressed(file, scorecard=np.array(text), **arrays)  # type: ignore[arg-type]
 
 
 def load_card(path: Path) -> Scorecard:
     try:
         with np.load(io.BytesIO(path.read_bytes())) as file:
             arrays = dict(file)
-        identity, inputs, rows, skipped, *version = json.loads(arrays.pop("scorecard").item())
+        stored = migrated_card(json.loads(arrays.pop("scorecard").item()), arrays)
+        identity, inputs, rows, skipped, _, steps = stored
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is missing or damaged. Run the audit again.") from error
-    scores = Scores([Row(*row) for row in rows], arrays, skipped)
-    steps = {
-        step: Scores([Row(*row) for row in own], {name: arrays[name] for name in names}, why)
-        for step, (own, names, why) in (version[1] if version[1:] else {}).items()
+    whole = Scores.of(*filter(None, (kind.from_arrays(arrays) for kind in Detail.__subclasses__())))
+    whole.skipped = skipped
+    for split, metric, variant, *mean in rows:
+        own = {
+            n: arrays.get(dotted(n, metric, variant))
+            for n in (*_PARTS, "draws", "count", "chance", "meaning")
+        }
+        whole.add(metric, _score(own if split == "test" else {}, *mean), variant, split)
+    ended = {
+        name: Scores(
+            {Key(*key): whole.score(*key) for key in keys},
+            {kind: detail for kind, detail in whole.details.items() if kind.__name__ in kinds},
+            why,
+        )
+        for name, (keys, kinds, why) in steps.items()
     }
-    scores = scores if version else migrated_scores(scores, identity)
-    return Scorecard(identity, scores, inputs, steps)
+    return Scorecard(identity, whole, inputs, ended, path.name)
 
 
-def write_results(folder: RunFolder, results: Results, files: Sequence[str]) -> None:
-    """`files` names each card's file in `arrays/`, where it is already saved."""
+def _score(parts: dict[str, Any], value: float, n_undefined: int) -> Score:
+    parts = {name: part for name, part in parts.items() if part is not None}
+    return Score(
+        *(value, n_undefined, float(parts.get("chance", np.nan))),
+        Draws(parts["draws"], float(parts["count"])) if "draws" in parts else None,
+        ByConcept(parts["by_concept"], *map(parts.get, list(_PARTS)[1:]))
+        if "by_concept" in parts
+        else None,
+        str(parts.get("meaning", "")),
+    )
+
+
+def write_results(folder: RunFolder, results: Results) -> None:
+    """Each card is already saved."""
+    files = [card.file for card in results.cards]
     datasets = [[*key, dataclasses.asdict(value)] for key, value in results.datasets.items()]
     index = {"cards": files, "swept": results.swept, "datasets": datasets, "risks": results.risks}
     write_json(folder.arrays / _INDEX, index | {"tests": results.tests})

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
+from cbm_jax.config.plan import SWEPT, USUAL, Experiment, Variant
 from cbm_jax.core.model import Variables
 from cbm_jax.core.training import merge
 from cbm_jax.models.assembly import make_network, pretrained
@@ -22,11 +23,9 @@ from cbm_jax.models.frozen import unstandardised
 from cbm_jax.models.model import Model
 from cbm_jax.models.own import OwnParts
 from cbm_jax.registry import PREDICTORS
-from cbm_jax.runs.checkpoints import Chunk, chunks_of
+from cbm_jax.runs.checkpoints import Chunk, Snapshot, chunks_of
 from cbm_jax.runs.folder import RunFolder, changed_objects
-from cbm_jax.settings.plan import SWEPT, USUAL, Experiment, Variant
-from cbm_jax.sweep.history import History
-from cbm_jax.sweep.loop import Snapshot
+from cbm_jax.runs.history import History
 from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.files import atomic
 from data_pipelines.storage.local import local_copy

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cbm_jax.reporting.grouping import grouped
 from cbm_jax.study.cohorts import Cohort, Cohorts
 from cbm_jax.study.definition import Study
 from cbm_jax.study.inference import anova, estimate, participant_means, welch, with_holm
-from cbm_jax.study.records import ADJUSTMENT, CORRECTION, Records, Row, mean
+from cbm_jax.study.records import ADJUSTMENT, CORRECTION, Records, Row, grouped, mean
 
 _ALIGNMENTS = {kind: f"aligned_{kind}" for kind in ("any", "initial", "final", "intermediate")}
 _EXPERIENCE = ("domain", "computing")
@@ -90,7 +89,7 @@ class Analysis:
         self, cohorts: Sequence[Cohort], rows: Sequence[Row], column: str
     ) -> Iterator[tuple[str, int | str, list[Row]]]:
         for cohort in cohorts:
-            for value, same in sorted(grouped(cohort.of(rows), lambda row: row[column]).items()):
+            for value, same in sorted(grouped(cohort.of(rows), column).items()):
                 yield cohort.name, value, same
 
     def _attrition(self) -> list[Row]:

@@ -6,9 +6,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cbm_jax.reporting.grouping import grouped
 from cbm_jax.study.definition import INTERFACES, Study
-from cbm_jax.study.records import Row
+from cbm_jax.study.records import Row, grouped
 
 
 class Cohort(NamedTuple):
@@ -62,10 +61,10 @@ class Cohorts:
         )
 
     def by_experience(self, cohort: Cohort, kind: str) -> dict[int, Cohort]:
-        answered = (person for person in cohort.of(self._people) if person["decisions"])
+        answered = [person for person in cohort.of(self._people) if person["decisions"]]
         return {
             level: Cohort(f"{kind} experience {level}", _codes(people))
-            for level, people in sorted(grouped(answered, lambda person: person[kind]).items())
+            for level, people in sorted(grouped(answered, kind).items())
         }
 
     def pairs(self) -> list[tuple[Cohort, Cohort]]:

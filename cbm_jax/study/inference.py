@@ -6,19 +6,18 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from scipy import optimize, stats
 
-from cbm_jax.reporting.grouping import grouped
-from cbm_jax.study.records import Row, mean
+from cbm_jax.study.records import Row
 
 _TAIL = 0.025  # On each side of a 95 % interval.
 _ROUNDING = 1e-12
 
 
 def participant_means(rows: Sequence[Row], column: str) -> np.ndarray:
-    own = grouped(rows, lambda row: row["participant"]).values()
-    means = np.array([mean(same, column) for same in own])
-    return means[~np.isnan(means)]
+    table = pd.DataFrame(rows, columns=["participant", column]).astype({column: float})
+    return table.groupby("participant", sort=False)[column].mean().dropna().to_numpy()
 
 
 def estimate(name: str, rows: Sequence[Row], column: str) -> Row:

@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from cbm_jax.metrics.checks import ratio
-from cbm_jax.reporting.grouping import grouped
+from cbm_jax.statistics import ratio
 from cbm_jax.study.definition import Study, influences
 from cbm_jax.study.rules import open_move
 from cbm_jax.study.setup import Attribute, Setup
@@ -45,6 +45,13 @@ def scs(ratings: Sequence[int]) -> float:
     return sum(ratings) / 50
 
 
+def grouped(rows: Sequence[Row], column: str) -> dict[Any, list[Row]]:
+    """In the order in which the column's values first appear."""
+    keys = pd.Series([row[column] for row in rows], dtype=object)
+    places = keys.groupby(keys, sort=False, dropna=False).indices.values()
+    return {rows[own[0]][column]: [rows[i] for i in own] for own in sorted(places, key=min)}
+
+
 def tidy(
     study: Study,
     materials: Mapping[str, Any],
@@ -54,11 +61,11 @@ def tidy(
 ) -> Records:
     """A decision counts once it is answered. None marks what does not apply."""
     setup, records = Setup(study, materials), Records([], [], [])
-    by_person = grouped(events, lambda event: event["participant"])
+    by_person = grouped(events, "participant")
     for person in people:
         own, decisions = by_person.get(person["participant"], []), []
-        for step, happened in grouped(own, lambda event: event["step"]).items():
-            kinds = grouped(happened, lambda event: event["kind"])
+        for step, happened in grouped(own, "step").items():
+            kinds = grouped(happened, "kind")
             if "answer" in kinds:
                 who = {"participant": person["participant"], "group": person["group"], "step": step}
                 group = study.group(person["group"])
@@ -67,9 +74,7 @@ def tidy(
                 edits = _interventions(sample, kinds.get("intervention", []), tolerance)
                 records.interventions.extend(who | row for row in edits)
         records.decisions.extend(decisions)
-        records.participants.append(
-            _participant(study, person, grouped(own, lambda e: e["kind"]), decisions)
-        )
+        records.participants.append(_participant(study, person, grouped(own, "kind"), decisions))
     return records
 
 

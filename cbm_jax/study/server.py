@@ -7,7 +7,7 @@ import resource
 
 import waitress
 
-from cbm_jax.settings.commands import ServeSettings
+from cbm_jax.config.commands import ServeSettings
 from cbm_jax.study.database import Database
 from cbm_jax.study.web import LARGEST_REQUEST, make_app
 from data_pipelines.errors import InputError

@@ -33,17 +33,17 @@ class View(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened(path: Path, mapped: bool = False) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
     """Yields the image, not yet decoded. Any failure becomes an error that names the file.
 
-    If Pillow has the file `mapped` into memory, it scrambles a TIFF that is tagged as sideways.
+    Given a path, Pillow would map the file into memory, which scrambles a TIFF that is tagged as sideways.
     """
     too_large = f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
         with (
             warnings.catch_warnings(action="ignore"),
             path.open("rb") as file,
-            Image.open(path if mapped else file, formats=_FORMATS) as image,
+            Image.open(file, formats=_FORMATS) as image,
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
@@ -69,14 +69,13 @@ def read_image(path: Path, white_level: int = FULL_SCALE) -> Image.Image:
 
 
 def read_with_view(
-    path: Path, white_level: int = FULL_SCALE, plainly: bool = False, least: int = 0
+    path: Path, white_level: int = FULL_SCALE, least: int = 0
 ) -> tuple[Image.Image, View]:
-    """`plainly` leaves Pillow's two faults with TIFF files as they are.
+    """A JPEG is decoded at a reduced size if that leaves its longer side `least` pixels.
 
-    A JPEG is decoded at a reduced size, which is several times quicker, if that leaves its longer
-    side `least` pixels. The view has its full size.
+    That is several times quicker. The view has its full size.
     """
-    with opened(path, mapped=plainly) as file:
+    with opened(path) as file:
         full = file.size
         reduced = least and file.draft(None, [-(-side * least // max(full)) for side in full])
         deep_colour = white_level < FULL_SCALE and _layout(file)
@@ -86,15 +85,17 @@ def read_with_view(
         if image.mode == "F" or image.mode.startswith("I"):
             top = 1 if image.mode == "F" else white_level
             image = _scaled(path, np.asarray(image), top)
-            if zero_is_white and not plainly:  # Pillow heeds that tag only up to 8 bits.
+            if zero_is_white:  # Pillow heeds that tag only up to 8 bits.
                 image = ImageOps.invert(image)
         elif deep_colour:
             image.paste(_with_alpha(_scaled(path, _colours(path, image), white_level), image))
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        size = (full[::-1] if orientation in range(5, 9) else full) if reduced else image.size
-        view = View(*size, orientation if orientation in range(1, 9) else 1)
+        width, height = (
+            (full[::-1] if orientation in range(5, 9) else full) if reduced else image.size
+        )
+        view = View(width, height, orientation if orientation in range(1, 9) else 1)
         return image.convert("RGB"), view
 
 

@@ -10,13 +10,12 @@ import numpy as np
 
 from data_pipelines.dataset import SPLITS, Description
 from data_pipelines.errors import InputError
-from data_pipelines.examples import Example, Source
+from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.files import read_json
 from data_pipelines.images.shapes import Polygons, RunLengths, Shape
 from data_pipelines.options import Options
 from data_pipelines.readers.records import nearby
 from data_pipelines.readers.tables import key, number, read_table
-from data_pipelines.readers.versions import rules_of
 from data_pipelines.splitting import assign_splits, group_numbers
 
 CONCEPT_NAMES = (
@@ -43,7 +42,7 @@ def kind(path: Path) -> str:
 
 def read(path: Path, options: Options) -> Source:
     rows: list[tuple[Path, str, str, str]] = []  # image, split, patient, origin
-    rules, values, batched = rules_of(options), [], _batched(path)
+    values, batched = [], _batched(path)
     for split, (tables, folders) in _FILES.items():
         file = nearby(path, *tables)
         if file is None:
@@ -54,7 +53,6 @@ def read(path: Path, options: Options) -> Source:
             file,
             ("Path", "No Finding", *CONCEPT_NAMES),
             encoding=options.encoding,
-            strict=rules.strict,
         )
         images = nearby(file.parent, *folders) or nearby(path, *folders) or file.parent / folders[0]
         for row, written in enumerate(table.column("Path")):
@@ -80,7 +78,7 @@ def read(path: Path, options: Options) -> Source:
 
     healthy, findings = np.concatenate(values)[:, 0] == 1, np.concatenate(values)[:, 1:]
     labels, (_, given, patients, _) = healthy.astype(int), map(np.array, zip(*rows, strict=True))
-    splits, notes = assign_splits(path, labels, given, patients, options.data_seed, rules.split)
+    splits, notes = assign_splits(path, labels, given, patients, options)
     groups = group_numbers(patients).tolist()
     kept = np.arange(len(rows))
     if options.chexpert_concepts == "instance":
@@ -95,7 +93,7 @@ def read(path: Path, options: Options) -> Source:
     for row in kept.tolist():
         image, _, _, origin = rows[row]
         own = shapes.get("_".join((*image.parts[-3:-1], image.stem)), {})
-        photo = rules.photo(
+        photo = Photo(
             image, tuple(((j,), shape) for j, shape in own.items() if concepts[row, j] == 1)
         )
         examples.append(

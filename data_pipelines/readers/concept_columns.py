@@ -52,9 +52,12 @@ def read_concepts(
     categorical: Sequence[str],
     labels: Sequence[str],
     to_label: Sequence[str] = (),
-    presence: bool = True,
+    expected: Sequence[str] = (),
 ) -> Concepts:
-    """`taken` holds the keys of the columns that have another use. `labels` may be empty."""
+    """`taken` holds the keys of the columns that have another use. `labels` may be empty.
+
+    If concepts are `expected`, a column of `present` and `absent` is yes or no only if among them.
+    """
     if len(table.header) > 4 * MAX_CONCEPTS + 64:
         raise InputError(
             f"{table.path} has {len(table.header)} columns; the limit is {MAX_CONCEPTS} concepts."
@@ -67,14 +70,14 @@ def read_concepts(
     for index, name in enumerate(table.header):
         if key(name) in taken:
             continue
-        cells = [row[index] for row in table.rows]
+        cells = table.at(index)
         meaning = {cell: truth(cell) for cell in set(cells)}
         words = {cell.casefold() for cell in meaning if meaning[cell] is None}
         # Beside other words, as in `absent`, `typical` and `atypical`, it is an attribute's value.
         has_values = words - _PRESENCE.keys() and (
             auto or key(name) in named or _PRESENCE.keys() - words
         )
-        if presence and not has_values:
+        if not has_values and name in (expected or [name]):
             meaning = {cell: _PRESENCE.get(cell.casefold(), meaning[cell]) for cell in meaning}
         odd = [row for row, cell in enumerate(cells) if meaning[cell] is None]
         answers = sum(meaning[cell] in (0, 1) for cell in cells)
@@ -105,7 +108,7 @@ def read_concepts(
             f"{table.path} has {len(concepts)} concepts; the limit is {MAX_CONCEPTS} concepts."
         )
     attributes, groups = columns_by_attribute(list(concepts)), []
-    unknown = np.full(len(table.rows), np.nan, np.float32)
+    unknown = np.full(len(table), np.nan, np.float32)
     concepts |= {name: unknown for name in to_label if name not in concepts}
     if not concepts:
         raise InputError(

@@ -9,12 +9,11 @@ import numpy as np
 
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError
-from data_pipelines.examples import Example, Source
+from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.images.marking import Mark
 from data_pipelines.images.shapes import Boxes, Discs
 from data_pipelines.options import Options
 from data_pipelines.readers.records import lines_of, nearby
-from data_pipelines.readers.versions import rules_of
 from data_pipelines.regions import OBJECT
 from data_pipelines.splitting import stratified_split
 
@@ -87,7 +86,7 @@ def read(path: Path, options: Options) -> Source:
     points, birds, examples = _points(root, row_of), _birds(root), []
     for row, (image, file) in enumerate(files.items()):
         regions = _regions(points[row], concepts[row], concept_parts, options.cub_radius)
-        photo = rules_of(options).photo(
+        photo = Photo(
             root / "images" / file,
             regions + birds.get(image, ()),
             tuple(map(tuple, points[row].tolist())),

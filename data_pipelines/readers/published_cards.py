@@ -9,14 +9,14 @@ import numpy as np
 
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError, listing
-from data_pipelines.examples import Example, Source
+from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.files import read_json
 from data_pipelines.generators import blackjack_rules, hands
 from data_pipelines.generators.decks import CARD_NAMES, RANKS, SUITS
 from data_pipelines.images.shapes import Polygons
 from data_pipelines.options import Options
+from data_pipelines.readers.paths import FileFinder
 from data_pipelines.readers.records import lines_of
-from data_pipelines.readers.versions import rules_of
 from data_pipelines.splitting import assign_splits, group_numbers
 
 _KINDS = {
@@ -126,12 +126,12 @@ def _blackjack_groups(count: int) -> tuple[str, ...]:
 
 
 def read(path: Path, options: Options) -> Source:
-    folder, rules = _set_folder(path), rules_of(options)
+    folder = _set_folder(path)
     names, classes = (_names(folder, f, options.encoding) for f in ("concepts.txt", "classes.txt"))
     set_kind, examples, groups = _kind(folder, len(names)), [], []
     # The generator writes its images beside train.json, and the download two folders above it.
     root = folder if (folder / "imgs").is_dir() else folder.parent.parent
-    find = rules.finder(Path(options.image_root or root))
+    find = FileFinder(Path(options.image_root or root))
     for split in ("train", "val"):
         file = folder / f"{split}.json"
         for name, record in _records(file).items():
@@ -158,7 +158,7 @@ def read(path: Path, options: Options) -> Source:
             groups.append(f"{split} image {name}" if game in (None, -1) else f"{split} game {game}")
             examples.append(
                 Example(
-                    rules.photo(image, regions),
+                    Photo(image, regions),
                     concepts,
                     label,
                     split,
@@ -167,9 +167,7 @@ def read(path: Path, options: Options) -> Source:
             )
 
     labels, given = np.array([e.label for e in examples]), np.array([e.split for e in examples])
-    splits, notes = assign_splits(
-        folder, labels, given, np.array(groups), options.data_seed, rules.split
-    )
+    splits, notes = assign_splits(folder, labels, given, np.array(groups), options)
     if set_kind == "blackjack":
         numbers = group_numbers(np.array(groups)).tolist()
         examples = [e._replace(extras={"group": n}) for e, n in zip(examples, numbers, strict=True)]

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from data_pipelines.errors import InputError
-from data_pipelines.readers.text import decode, read_bytes
+from data_pipelines.readers.text import read_text
 
 T = TypeVar("T")
 
 
 def lines_of(path: Path, parse: Callable[..., T], encoding: str | None = None) -> list[T]:
     """Calls `parse` with the fields of each line that has any."""
-    lines = decode(path, read_bytes(path), encoding)[0].splitlines()
+    lines = read_text(path, encoding).splitlines()
     parsed = []
     for number, line in enumerate(lines, 1):
         try:

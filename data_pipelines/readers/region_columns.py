@@ -48,7 +48,7 @@ def _numbers(item: str, width: int) -> list[float | None]:
 
 
 def _coordinates(table: Table, row: int, place: int, kind: str) -> np.ndarray:
-    cell, width = table.rows[row][place], len(_FORMS[kind].split())
+    cell, width = table.cells.iat[row, place], len(_FORMS[kind].split())
     try:
         values = [value for item in re.split(r"[][();|]", cell) for value in _numbers(item, width)]
     except InputError as error:
@@ -64,12 +64,12 @@ def read_regions(
     table: Table, columns: Sequence[RegionColumn], find: Callable[[str], Path], radius: float
 ) -> list[tuple[Mark, ...]]:
     """Each row's regions. A cell may hold several boxes or points."""
-    found: list[dict[tuple[int, ...], Shape]] = [{} for _ in table.rows]
+    found: list[dict[tuple[int, ...], Shape]] = [{} for _ in range(len(table))]
     for owners, kind, place in sorted(columns, key=lambda column: KINDS.index(column[1])):
-        rows = [i for i, cells in enumerate(table.rows) if _filled(cells[place])]
+        rows = [i for i, cell in enumerate(table.at(place)) if _filled(cell)]
         if kind == "mask":
             for row in rows:
-                found[row][owners] = MaskFile(find(table.rows[row][place]))
+                found[row][owners] = MaskFile(find(table.cells.iat[row, place]))
             continue
         for row in rows:
             numbers = tuple(map(tuple, _coordinates(table, row, place, kind).tolist()))

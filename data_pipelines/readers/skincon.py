@@ -10,12 +10,11 @@ import numpy as np
 
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError
-from data_pipelines.examples import Example, Source
+from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.images import SUFFIXES
 from data_pipelines.options import Options
 from data_pipelines.readers.records import nearby
 from data_pipelines.readers.tables import key, read_table, truth
-from data_pipelines.readers.versions import rules_of
 from data_pipelines.splitting import SHARES, stratified_split
 
 CONCEPT_NAMES = (
@@ -42,8 +41,7 @@ def kind(path: Path) -> str:
 def read(path: Path, options: Options) -> Source:
     # Images may lie in any folder, and are often saved under another extension than the table's.
     files = {p.stem: p for p in sorted(path.rglob("*")) if p.suffix.lower() in SUFFIXES}
-    rules = rules_of(options)
-    table_at = functools.partial(read_table, encoding=options.encoding, strict=rules.strict)
+    table_at = functools.partial(read_table, encoding=options.encoding)
 
     def collection(
         annotations: str,
@@ -73,7 +71,7 @@ def read(path: Path, options: Options) -> Source:
             if labels.get(image.stem) not in (0, 1):
                 raise table.error(row, f"{metadata} has no diagnosis for {image}.")
             photo, origin = (
-                rules.photo(files.get(image.stem, path / image)),
+                Photo(files.get(image.stem, path / image)),
                 f"{annotations}, {table.places[row]}",
             )
             examples.append(Example(photo, concepts[row], int(labels[image.stem]), "test", origin))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from data_pipelines.readers.tables import number
 
@@ -22,7 +22,7 @@ def _identity(name: str) -> str:
     ).casefold()
 
 
-def canonical(cells: list[str], spell: Callable[[str], str] = tidy) -> tuple[list[str], list[str]]:
+def canonical(cells: list[str]) -> tuple[list[str], list[str]]:
     """Gives cells that differ only in case, spacing or a trailing `.0` their commonest spelling.
 
     Also returns the spellings that were replaced.
@@ -32,7 +32,7 @@ def canonical(cells: list[str], spell: Callable[[str], str] = tidy) -> tuple[lis
     """
     commonest: dict[str, str] = {}
     spelling = {
-        cell: commonest.setdefault(_identity(spell(cell)), spell(cell))
+        cell: commonest.setdefault(_identity(tidy(cell)), tidy(cell))
         for cell, _ in Counter(cells).most_common()
     }
     merged = [f"{cell!r} as {to!r}" for cell, to in spelling.items() if cell != to]

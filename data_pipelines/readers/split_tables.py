@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+import pandas as pd
+
 from data_pipelines.errors import InputError, listing
 from data_pipelines.readers.tables import Table, key
 from data_pipelines.splitting import SPLITS
@@ -48,23 +50,18 @@ def read_folder(
         if own:
             tables[split] = read(own[0])
 
-    columns = {key(name): name for table in reversed(tables.values()) for name in table.header}
-    columns.pop("", None)
-    order = dict.fromkeys([*filter(None, map(key, tables["train"].header)), *columns])
-    joined, splits = Table(folder, [columns[name] for name in order], [], [], []), []
-    for split, table in tables.items():
-        places = {key(name): place for place, name in enumerate(table.header)}
-        if lacking := [columns[n] for n in order if n not in places and n not in ignored]:
+    names = {key(name): name for table in reversed(tables.values()) for name in table.header}
+    parts = []
+    for table in tables.values():
+        if lacking := [names[n] for n in names if n and n not in ignored and table.find(n) is None]:
             raise InputError(
                 f"{table.path} lacks {listing(lacking)}, which another split's table has. Add "
                 f"what is missing, or pass --ignore_columns={','.join(lacking)}."
             )
-        joined.rows.extend(
-            [row[places[name]] if name in places else "" for name in order] for row in table.rows
-        )
-        joined.places.extend(f"{table.path.name}, {place}" for place in table.places)
-        joined.notes.extend(table.notes)
-        splits += [split] * len(table.rows)
-    if others := [file.name for file, split in files.items() if split is None]:
-        joined.notes.append(f"Tables left out, not being named for a split: {listing(others)}.")
-    return joined, splits
+        named = table.cells.loc[:, [bool(key(name)) for name in table.header]]
+        named = named.rename(columns=lambda name: names[key(name)])
+        parts.append(named.add_prefix(f"{table.path.name}, ", axis=0))
+    others = [file.name for file, split in files.items() if split is None]
+    notes = [f"Tables left out, not being named for a split: {listing(others)}."] * bool(others)
+    splits = [split for split, table in tables.items() for _ in range(len(table))]
+    return Table(folder, pd.concat(parts).fillna(""), notes), splits

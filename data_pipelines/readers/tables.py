@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import dataclasses
+import functools
 import io
+import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from data_pipelines.errors import InputError, import_extra, listing
-from data_pipelines.readers.text import decode, read_bytes
+from data_pipelines.readers.text import read_bytes, read_text
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
+_INVISIBLE = "[\ufeff\u200b\u200e\u200f\0\x1a]"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _YES, _NO = ("true", "yes", "y", "t"), ("false", "no", "n", "f")
 BLANK = ("", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?")
 
 
-def clean(cell: str) -> str:
-    """Drops stray spaces and invisible marks, and composes accents."""
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFC", re.sub("[\ufeff\u200b\u200e\u200f]", "", cell))
-    cell = cell.strip()
+def cleaned(values: Iterable[object]) -> list[str]:
+    """As text, without stray spaces and invisible marks, and with accents composed."""
+    cells = pd.Series(list(map(str, values)), dtype=object)
+    cells = cells.str.replace(_INVISIBLE, "", regex=True).str.normalize("NFC").str.strip()
     # An apostrophe is how spreadsheets, and our own tables, keep text from being a formula.
-    return cell[1:] if re.match("'[-=+@']", cell) else cell
+    return cells.str.replace("^'([-=+@'])", r"\1", regex=True).tolist()
 
 
 def key(name: str) -> str:
@@ -38,7 +42,7 @@ def key(name: str) -> str:
     >>> key(" No_Finding ") == key("no finding")
     True
     """
-    return re.sub(r"[\s_-]+", " ", clean(name).casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
 
 
 def number(cell: str) -> float | None:
@@ -58,13 +62,25 @@ def truth(cell: str) -> float | None:
     return abs(value) if value in (0, 1) else None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Table:
     path: Path
-    header: list[str]
-    rows: list[list[str]]
-    places: list[str]  # For each row, such as "line 7".
-    notes: list[str]
+    cells: pd.DataFrame  # Of text. Its index says where each row is, such as "line 7".
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def header(self) -> list[str]:
+        return self.cells.columns.tolist()
+
+    @functools.cached_property
+    def places(self) -> list[str]:
+        return self.cells.index.tolist()
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def at(self, index: int) -> list[str]:
+        return self.cells.iloc[:, index].tolist()
 
     def find(self, name: str) -> int | None:
         keys = [key(column) for column in self.header]
@@ -76,7 +92,7 @@ class Table:
             raise InputError(
                 f"{self.path} has no column {name!r}. It has {listing(self.header, most=20)}."
             )
-        return [row[index] for row in self.rows]
+        return self.at(index)
 
     def filled_column(self, name: str) -> list[str]:
         cells = self.column(name)
@@ -109,19 +125,15 @@ def read_table(
     required: Sequence[str],
     advice: str = "",
     encoding: str | None = None,
-    strict: bool = True,
 ) -> Table:
-    """Reads the table whose header holds the `required` columns. `advice` follows if none does.
-
-    If `strict`, rows that seem lost inside a quote are refused.
-    """
+    """Reads the table whose header holds the `required` columns. `advice` follows if none does."""
     content = read_bytes(path)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError(f"{path} is a workbook or an archive. Save the table as plain CSV.")
     if content.startswith(b"PAR1"):
         table = _parquet(path)
     else:
-        table = _text(path, *decode(path, content, encoding), required, strict)
+        table = _text(path, read_text(path, encoding), required)
     if missing := [name for name in required if table.find(name) is None]:
         raise InputError(
             f"{path} has no column {listing(map(repr, missing))}. Its header seems to be: "
@@ -130,9 +142,16 @@ def read_table(
     counts = Counter(key(name) for name in table.header if key(name))
     if doubled := [name for name in table.header if counts[key(name)] > 1]:
         raise InputError(f"{path} has columns that share a name: {listing(doubled)}.")
-    if not table.rows:
+    if not len(table):
         raise InputError(f"{path} has a header but no rows.")
     return table
+
+
+def _of_cells(cells: pd.DataFrame) -> pd.DataFrame:
+    """Each different cell is cleaned once."""
+    codes, distinct = pd.factorize(cells.fillna("").to_numpy(object).ravel())
+    values = np.array(cleaned(distinct), object)
+    return pd.DataFrame(values[codes].reshape(cells.shape), cells.index, cells.columns, object)
 
 
 def _parquet(path: Path) -> Table:
@@ -141,10 +160,9 @@ def _parquet(path: Path) -> Table:
         columns = parquet.read_table(path)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from error
-    cells = [["" if v is None else clean(str(v)) for v in c.to_pylist()] for c in columns.columns]
-    rows = [list(row) for row in zip(*cells, strict=True)]
-    places = [f"row {i + 1}" for i in range(len(rows))]
-    return Table(path, [clean(name) for name in columns.column_names], rows, places, [])
+    texts = [["" if v is None else str(v) for v in c.to_pylist()] for c in columns.columns]
+    places = [f"row {i + 1}" for i in range(columns.num_rows)]
+    return Table(path, _of_cells(pd.DataFrame(texts, cleaned(columns.column_names), places).T))
 
 
 def _kind(cell: str) -> str:
@@ -169,53 +187,51 @@ def _check_quotes(lines: list[str], delimiter: str, width: int) -> None:
         raise csv.Error("a quotation mark is not closed in its row, and hides the rows after it")
 
 
-def _rows(
-    path: Path, lines: list[str], delimiter: str, strict: bool
-) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the line where it starts."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for row in reader:
-            if strict and reader.line_num > line:
-                _check_quotes(lines[line - 1 : reader.line_num], delimiter, len(row))
-            if any(cells := [clean(cell) for cell in row]):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise InputError(f"{path}, line {line}: {error}.") from error
+def _rows(lines: list[str], delimiter: str) -> Iterator[tuple[range, list[str]]]:
+    """Each row, with the places of its lines. pandas cannot say where a row stood."""
+    reader, first = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    for row in reader:
+        yield range(first, reader.line_num), row
+        first = reader.line_num
 
 
-def _text(path: Path, text: str, notes: list[str], required: Sequence[str], strict: bool) -> Table:
-    lines = io.StringIO(text, newline="").readlines()
-    wanted = {key(name) for name in required}
-
-    # The header is the first line that holds the most required names, under any delimiter.
-    candidates = [
-        (len(wanted & set(map(key, cells))), len(cells) > 1, -line, len(cells), delimiter, cells)
-        for delimiter in _DELIMITERS
-        for _, (line, cells) in zip(
-            range(_TITLE_LINES), _rows(path, lines, delimiter, strict=False), strict=False
-        )
-    ]
-    if not candidates:
-        raise InputError(f"{path} is empty.")
-    found, _, position, _, delimiter, header = max(candidates)
+def _header(lines: list[str], wanted: set[str]) -> tuple[int, str, list[str]]:
+    """The first row with the most wanted names under any delimiter, and the line after it."""
+    candidates = [(0, False, -len(lines), 0, ",", list[str]())]
+    for delimiter in _DELIMITERS:
+        with contextlib.suppress(csv.Error):
+            filled = ((span, row) for span, row in _rows(lines, delimiter) if "".join(row).strip())
+            for span, row in itertools.islice(filled, _TITLE_LINES):
+                found = len(wanted & {key(re.sub(_INVISIBLE, "", cell)) for cell in row})
+                candidates.append((found, len(row) > 1, -span.stop, len(row), delimiter, row))
+    *_, position, _, delimiter, row = max(candidates)
+    header = cleaned(row)
     while header and not header[-1]:
         header.pop()
-    table = Table(path, header, [], [], notes)
-    if found < len(wanted):
-        return table
+    return -position, delimiter, header
 
-    for line, cells in _rows(path, lines, delimiter, strict):
-        if line <= -position or cells[: len(header)] == header:
-            continue
-        if len(cells) < len(header) or any(cells[len(header) :]):
-            raise InputError(
-                f"{path}, line {line}: the header has {len(header)} columns, but this row has "
-                f"{len(cells)}: {listing((cell[:40] for cell in cells), most=4)}."
-            )
-        table.rows.append(cells[: len(header)])
-        table.places.append(f"line {line}")
-    return table
+
+def _text(path: Path, text: str, required: Sequence[str]) -> Table:
+    lines, wanted = io.StringIO(text, newline="").readlines(), set(map(key, required))
+    start, delimiter, header = _header(lines, wanted)
+    if not header:
+        raise InputError(f"{path} is empty.")
+    rows, line = {}, start + 1
+    try:
+        for span, row in _rows(lines[start:] * (wanted <= set(map(key, header))), delimiter):
+            if len(span) > 1:
+                _check_quotes(lines[start + span.start : start + span.stop], delimiter, len(row))
+            rows[f"line {line}"], line = row, start + span.stop + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}.") from error
+    width, lengths = len(header), np.array(list(map(len, rows.values())), int)
+    cells = pd.DataFrame(list(rows.values()), list(rows), dtype=object)
+    cells = _of_cells(cells.reindex(columns=range(lengths.max(initial=width))).astype(object))
+    filled = cells.to_numpy() != ""
+    kept = filled.any(1) & (cells.to_numpy()[:, :width] != np.array(header, object)).any(1)
+    for place in cells.index[kept & ((lengths < width) | filled[:, width:].any(1))][:1]:
+        raise InputError(
+            f"{path}, {place}: the header has {width} columns, but this row has "
+            f"{len(rows[place])}: {listing((cell.strip()[:40] for cell in rows[place]), most=4)}."
+        )
+    return Table(path, cells.iloc[kept, :width].set_axis(header, axis=1))

@@ -18,7 +18,6 @@ from data_pipelines.examples import Example, Picture, Source
 from data_pipelines.files import read_json
 from data_pipelines.images import Placement
 from data_pipelines.options import Options
-from data_pipelines.readers.versions import rules_of
 from data_pipelines.regions import OBJECT
 from data_pipelines.splitting import assign_splits
 from data_pipelines.storage.tfds import FORMAT, OWN_FEATURES, library
@@ -129,12 +128,12 @@ def read(path: Path, options: Options) -> Source:
         raise InputError(f"Cannot read the TFDS dataset in {folder}: {error}") from error
 
     labels, given = np.array([e.label for e in examples]), np.array([e.split for e in examples])
-    if rules_of(options).strict and (labels < 0).any():
+    if (labels < 0).any():
         raise InputError(f"{folder}: its {given[labels.argmin()]} split has unlabelled records.")
-    splits, notes = assign_splits(folder, labels, given, None, options.data_seed)
+    splits, notes = assign_splits(folder, labels, given, None, options)
     classes = stored.class_names if stored else tuple(getattr(features["label"], "names", ()))
     if not classes and not stored:
-        numbers = rules_of(options).classes(labels)
+        numbers = np.unique(labels)
         classes, labels = tuple(map(str, numbers)), np.searchsorted(numbers, labels)
     description = stored or Description(
         folder.parent.name, as_concept_names(None, len(examples[0].concepts)), classes, options.size

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError, listing
-from data_pipelines.examples import Example, Source
+from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.options import Options
 from data_pipelines.readers.concept_columns import Concepts, read_concepts
+from data_pipelines.readers.paths import FileFinder
+from data_pipelines.readers.region_columns import read_regions
 from data_pipelines.readers.spelling import canonical, in_order
 from data_pipelines.readers.split_tables import SPLIT_WORDS, read_folder, tables_in
 from data_pipelines.readers.tables import Table, key, read_table
 from data_pipelines.readers.vectors import beside, joined, read_vectors
-from data_pipelines.readers.versions import rules_of
 from data_pipelines.splitting import assign_splits, group_numbers, rarest_concepts
 
 _NO_VALUE = re.compile(r"nan|inf|n/a|null|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
 
 
 def read(path: Path, options: Options) -> Source:
-    rules, ignored = rules_of(options), set(map(key, options.ignore_columns))
+    ignored = set(map(key, options.ignore_columns))
 
     names_label = options.label_column != Options.label_column
 
@@ -33,7 +33,7 @@ def read(path: Path, options: Options) -> Source:
         advice = "Name other columns with --image_column and --label_column, or give --vectors."
         needs_images = not options.vectors and not beside(file)
         required = [options.image_column] * needs_images + [options.label_column] * names_label
-        return read_table(file, required, advice, options.encoding, rules.strict)
+        return read_table(file, required, advice, options.encoding)
 
     table, by_file = read_folder(path, read_one, ignored) if path.is_dir() else (read_one(path), [])
     for name in options.ignore_columns:
@@ -53,37 +53,37 @@ def read(path: Path, options: Options) -> Source:
         options.categorical,
         table.column(label_column) if label_column else (),
         options.to_label,
-        rules.presence,
+        options.concept_names,
     )
-    labels, class_names, label_notes = _labels(table, label_column, rules.spell)
+    labels, class_names, label_notes = _labels(table, label_column)
     strata = labels if class_names else rarest_concepts(concepts.values)
 
     root = Path(options.image_root or (path if by_file else path.parent)).expanduser()
     if not root.is_dir():
         raise InputError(f"--image_root: there is no folder {root}.")
-    find = rules.finder(root)
+    find = FileFinder(root)
     named = table.find(options.image_column) is not None
     cells = table.filled_column(options.image_column) if named else []
-    vectors = _vectors(path, options, len(table.rows), cells, by_file)
+    vectors = _vectors(path, options, len(table), cells, by_file)
     if vectors is None:
         images = list(map(find, cells))
-        regions = rules.regions(table, concepts.regions, find, options.point_radius)
+        regions = read_regions(table, concepts.regions, find, options.point_radius)
     else:
-        images, regions = list(map(Path, cells or table.places)), [()] * len(table.rows)
+        images, regions = list(map(Path, cells or table.places)), [()] * len(table)
     given = _given_splits(table, split_column, by_file)
     groups: np.ndarray | None = None
     if group_column:
-        groups = np.array(canonical(table.filled_column(group_column), rules.spell)[0])
-    elif given is None or rules.strict:  # Nor do we part rows that show the same image.
+        groups = np.array(canonical(table.filled_column(group_column))[0])
+    else:  # Nor do we part rows that show the same image.
         same = images if given is None else list(zip(images, given, strict=True))
         first_row = {image: row for row, image in reversed(list(enumerate(same)))}
         groups = np.array([first_row[image] for image in same])
-    splits, split_notes = assign_splits(path, strata, given, groups, options.data_seed, rules.split)
+    splits, split_notes = assign_splits(path, strata, given, groups, options)
     numbers = group_numbers(groups) if group_column and groups is not None else None
 
     examples = [
         Example(
-            rules.photo(images[row], regions[row]),
+            Photo(images[row], regions[row]),
             concepts.values[row],
             int(labels[row]),
             str(splits[row]),
@@ -91,7 +91,7 @@ def read(path: Path, options: Options) -> Source:
             {} if numbers is None else {"group": int(numbers[row])},
             None if vectors is None else vectors[row],
         )
-        for row in range(len(table.rows))
+        for row in range(len(table))
     ]
 
     notes = [*table.notes, *label_notes, *split_notes, *concepts.notes, *find.notes]
@@ -137,16 +137,14 @@ def _unseen(
     ]
 
 
-def _labels(
-    table: Table, column: str | None, spell: Callable[[str], str]
-) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
+def _labels(table: Table, column: str | None) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
     if column is None:
         note = (
             "There is no label column, so only the concepts are learned. If a column holds the "
             "classes, name it with --label_column."
         )
-        return np.zeros(len(table.rows), int), (), [note]
-    cells, merged = canonical(table.filled_column(column), spell)
+        return np.zeros(len(table), int), (), [note]
+    cells, merged = canonical(table.filled_column(column))
     if len(set(cells)) == 1:
         raise InputError(
             f"{table.path} needs at least two classes, and has only {cells[0]!r}. To learn the "

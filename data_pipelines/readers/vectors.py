@@ -14,7 +14,7 @@ from data_pipelines.errors import InputError, listing
 from data_pipelines.readers.array_files import read_arrays
 from data_pipelines.readers.matching import PathMatcher
 from data_pipelines.readers.split_tables import split_named
-from data_pipelines.readers.tables import clean
+from data_pipelines.readers.tables import cleaned
 
 SUFFIXES = (".npy", ".npz")
 _USUAL_NAMES = ("vectors", "features", "embeddings", "inputs", "x")
@@ -91,7 +91,7 @@ def _rows_by_name(
 ) -> list[int] | None:
     """If the file names its vectors as the table names its images, the order does not matter."""
     lists = [
-        [clean(v if isinstance(v, str) else v.decode()) for v in array.tolist()]
+        cleaned(v if isinstance(v, str) else v.decode() for v in array.tolist())
         for array in arrays.values()
         if array.dtype.kind in "US" and array.shape == vectors.shape[:1]
     ]

@@ -19,7 +19,7 @@ from data_pipelines.images import SUFFIXES as IMAGE_SUFFIXES
 from data_pipelines.images.shapes import Shares
 from data_pipelines.options import Options
 from data_pipelines.readers.paths import FileFinder
-from data_pipelines.readers.text import decode, read_bytes
+from data_pipelines.readers.text import read_text
 from data_pipelines.splitting import assign_splits, rarest_concepts
 
 SUFFIXES = (".yaml", ".yml")
@@ -61,7 +61,7 @@ def read(path: Path, options: Options) -> Source:
     copies = np.array([f"{split}/{_COPY.sub('', image.stem)}" for image, split in given.items()])
     groups = copies if any(_COPY.search(image.stem) for image in given) else None
     splits, split_notes = assign_splits(
-        path, rarest_concepts(concepts), np.array(list(given.values())), groups, options.data_seed
+        path, rarest_concepts(concepts), np.array(list(given.values())), groups, options
     )
     name = path.resolve().parent.name if path.stem in ("data", "dataset") else path.stem
     return Source(
@@ -73,14 +73,9 @@ def read(path: Path, options: Options) -> Source:
     )
 
 
-def _text(path: Path, encoding: str | None = None) -> str:
-    content = read_bytes(path)
-    return decode(path, content, encoding)[0] if content else ""
-
-
 def _content(path: Path, encoding: str | None) -> Mapping[str, Any]:
     try:  # This loader makes only text, lists and mappings, so a class `no` keeps its name.
-        content = yaml.load(_text(path, encoding), yaml.BaseLoader)
+        content = yaml.load(read_text(path, encoding), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict) or not {"train", "names"} <= content.keys():
@@ -154,7 +149,7 @@ def _listed(place: Path, root: Path) -> list[Path]:
         files = (file for file in sorted(place.rglob("[!.]*")) if "__MACOSX" not in file.parts)
         return [_plain(file) for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     beside, at_root = FileFinder(place.parent), FileFinder(root)
-    lines = filter(None, map(str.strip, _text(place).splitlines()))
+    lines = filter(None, map(str.strip, read_text(place).splitlines()))
     return [_plain(beside(line) if beside(line).is_file() else at_root(line)) for line in lines]
 
 
@@ -173,7 +168,7 @@ def _label_file(image: Path) -> Path:
 
 def _objects(file: Path, classes: int, keypoints: bool) -> Iterator[tuple[int, tuple[float, ...]]]:
     """Each line's class, and its shape as `Shares` takes it."""
-    for number, line in enumerate(_text(file).splitlines() if file.is_file() else (), 1):
+    for number, line in enumerate(read_text(file).splitlines() if file.is_file() else (), 1):
         if fields := line.split():
             try:
                 yield _object([float(field) for field in fields], classes, keypoints)

@@ -20,7 +20,11 @@ def cache_folder() -> Path:
 def shared_twin(path: Path) -> Path | None:
     """Where all hosts keep what `path` holds for this one, if `$CBM_JAX_CACHE` is a bucket."""
     chosen = _chosen()
-    return chosen / path.relative_to(cache_folder()) if chosen and in_bucket(chosen) else None
+    return (
+        chosen.joinpath(*path.relative_to(cache_folder()).parts)
+        if chosen and in_bucket(chosen)
+        else None
+    )
 
 
 def local_copy(path: Path) -> Path:

@@ -41,9 +41,7 @@ _DROPPED = View(0, 0, 0)
 Marked = tuple[Example, Sequence[Mark], View]
 
 
-def prepared(
-    source: Source, *, skip_images: bool = False, skip_regions: bool = False, white: int = 0
-) -> Dataset:
+def prepared(source: Source, *, skip: bool = False, white: int = 0) -> Dataset:
     """Draws or decodes each picture and region once. Bad ones are an error, or are skipped.
 
     `white` is the brightest value of 16-bit images, or 0 to find it from them.
@@ -55,11 +53,11 @@ def prepared(
 
     def read(folder: Path) -> tuple[Dataset, np.ndarray]:
         stored = open_dataset(folder)
-        if stored.description.dropped and not skip_images:
+        if stored.description.dropped and not skip:
             raise InputError(f"{folder} lacks the images that were skipped.")
         return stored, read_arrays(folder / "views.npz")["views"]
 
-    build = functools.partial(_build_images, source.description, examples, skip_images, white)
+    build = functools.partial(_build_images, source.description, examples, skip, white)
     data, views = entry(cache_folder() / "datasets" / key, build, read)
     splits, notes = dict(data.splits), list(source.description.notes)
     photos = [
@@ -72,7 +70,7 @@ def prepared(
         splits[name] = dataclasses.replace(split, files=files)
     if any(photo.regions for _, photo, _ in photos):
         marked = [(example, photo.regions, view) for example, photo, view in photos]
-        found, more = _regions(key, data.description, marked, skip_regions)
+        found, more = _regions(key, data.description, marked, skip)
         notes += more
         for name, (regions, objects) in found.items():
             splits[name] = dataclasses.replace(splits[name], regions=regions, objects=objects)

@@ -7,10 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from cbm_jax.auditing.scores import dotted
 from cbm_jax.reporting import figures as report_figures
 from cbm_jax.reporting.drawing import colour, grid, short
 from cbm_jax.reporting.summary import Panel
+from cbm_jax.runs.details import (
+    Blackouts,
+    ConceptPredictions,
+    Relevance,
+)
+from cbm_jax.runs.scores import dotted
 from experiments.redraw import tables
 
 
@@ -36,7 +41,7 @@ def _bars(panels: Sequence[Panel], wanted: Sequence[str]) -> Figure | None:
 def pointing(panels: Sequence[Panel]) -> Figure | None:
     """For each attribution method that the audit scored."""
     cards = (card for panel in panels for group in panel.encoders for card in group.cards)
-    names = (dotted(row.metric, row.variant) for card in cards for row in card.scores.rows)
+    names = (dotted(*key[:2]) for card in cards for key in card.scores.metrics)
     wanted = (n for n in names if n.startswith("pointing_distance") and "randomised" not in n)
     return _bars(panels, list(dict.fromkeys(wanted)))
 
@@ -51,7 +56,9 @@ def removal_error(panels: Sequence[Panel]) -> Figure | None:
 
 
 def isolation(panel: Panel) -> Figure | None:
-    found = {group.title: group.mean_array("isolation") for group in panel.encoders}
+    found = {
+        group.title: group.mean(Blackouts, lambda own: own.isolation) for group in panel.encoders
+    }
     labels = "region left visible", "concept watched", "share lost"
     return report_figures.matrices(panel, found, (0, 1), "Reds", *labels)
 
@@ -62,15 +69,10 @@ def relevance_shares(panels: Sequence[Panel]) -> Figure | None:
     for index, panel in enumerate(panels):
         for group in panel.encoders:
             negative, positive = (
-                group.mean_array(
-                    dotted(
-                        f"by_concept.relevance_share_{sign}",
-                        group.main_variant(f"relevance_share_{sign}"),
-                    )
-                )
-                for sign in ("negative", "positive")
+                np.array([own.mean for own in group.by_concept(metric, group.main_variant(metric))])
+                for metric in ("relevance_share_negative", "relevance_share_positive")
             )
-            if negative is not None and positive is not None:
+            if len(negative) and len(positive):
                 plots.setdefault(group.title, []).append((index, negative, positive))
     if not plots:
         return None
@@ -88,15 +90,15 @@ def relevance_shares(panels: Sequence[Panel]) -> Figure | None:
 
 def task_relevance(panels: Sequence[Panel]) -> Figure | None:
     """One sample's concepts under LRP-0, for each model's first seed. Dots mark the true ones."""
-    shown = [(p, [g for g in p.groups if g.arrays("task_relevance")]) for p in panels]
+    shown = [(p, [g for g in p.groups if g.first(Relevance)]) for p in panels]
     if not (shown := [(panel, groups) for panel, groups in shown if groups]):
         return None
     figure, axes = grid(len(shown), 1, 9, 0.6 + 0.22 * max(len(groups) for _, groups in shown))
     for [ax], (panel, groups) in zip(axes, shown, strict=True):
-        strips = np.array([group.arrays("task_relevance")[0][0] for group in groups])
+        strips = np.array([group.details(Relevance)[0].task_relevance[""][0] for group in groups])
         strips /= np.maximum(np.abs(strips).max(1, keepdims=True), 1e-12)
         ax.imshow(strips, "bwr", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
-        present = np.flatnonzero(groups[0].arrays("true_concepts")[0][0] == 1)
+        present = np.flatnonzero(groups[0].details(ConceptPredictions)[0].true_concepts[0] == 1)
         ax.plot(*np.meshgrid(present, range(len(groups))), ".", color="black", ms=3)
         ax.set_xticks(present, [short(panel.data.concept_names[i], 12) for i in present])
         ax.set_yticks(range(len(groups)), [group.title for group in groups])

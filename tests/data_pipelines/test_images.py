@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageFilter
 
 from cbm_jax import InputError, import_model, load_dataset
-from cbm_jax.workflows.datasets import load_beside, load_one
+from cbm_jax.runs.datasets import load_beside, load_one
 from data_pipelines import sources
 from data_pipelines.dataset import SPLITS
 from data_pipelines.images.decoding import read_image

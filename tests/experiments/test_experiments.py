@@ -11,7 +11,7 @@ from scipy import stats
 
 import cbm_jax
 from cbm_jax.reporting.summary import Spread
-from cbm_jax.workflows.training import Job
+from cbm_jax.training.job import Job
 from experiments import claims, dials, signs
 from experiments.redraw.__main__ import redraw
 from tests import miniatures

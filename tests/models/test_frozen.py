@@ -9,13 +9,13 @@ import safetensors.numpy
 
 import cbm_jax
 from cbm_jax import InputError, core
+from cbm_jax.config.groups import TrainSettings
+from cbm_jax.config.plan import Architecture
 from cbm_jax.encoders import dinov2
 from cbm_jax.encoders.weights import to_state_dict
 from cbm_jax.models import frozen
 from cbm_jax.models.assembly import as_encoder
-from cbm_jax.settings.groups import TrainSettings
-from cbm_jax.settings.plan import Architecture
-from cbm_jax.workflows.planning import plan_experiment
+from cbm_jax.training.planning import plan_experiment
 from data_pipelines.dataset import Description
 from tests.support import assert_close
 from tests.tiny_encoders import random_variables, tiny

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from jax import lax
 
+from cbm_jax.config.augmentations import AUGMENTATIONS, Augmentation
 from cbm_jax.ops import max_pool
 from cbm_jax.ops.augmentation import augment, turn_hue
 from cbm_jax.ops.pooling import adaptive_avg_pool
-from cbm_jax.settings.augmentations import AUGMENTATIONS, Augmentation
 
 
 @pytest.mark.parametrize(

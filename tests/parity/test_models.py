@@ -12,6 +12,8 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import cbm_jax
+from cbm_jax.config.groups import DataSettings, ExecutionSettings, TrainSettings
+from cbm_jax.config.plan import Hyperparameters
 from cbm_jax.core import Batch
 from cbm_jax.encoders.densenet import DenseNet
 from cbm_jax.encoders.weights import to_state_dict, to_variables
@@ -19,10 +21,8 @@ from cbm_jax.metrics import impurity, probes
 from cbm_jax.ops.compiling import run_once
 from cbm_jax.registry import ENCODERS
 from cbm_jax.runs.folder import RunFolder
-from cbm_jax.settings.groups import DataSettings, ExecutionSettings, TrainSettings
-from cbm_jax.settings.plan import Hyperparameters
-from cbm_jax.sweep.history import History
-from cbm_jax.workflows.training import Job
+from cbm_jax.runs.history import History
+from cbm_jax.training.job import Job
 from experiments.baseline import measures, models
 from tests.support import lamps
 

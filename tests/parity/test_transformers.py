@@ -8,9 +8,9 @@ import timm
 import torch
 import transformers as hub
 
+from cbm_jax.autolabel.labels import Labeller
+from cbm_jax.autolabel.phrases import read_phrases
 from cbm_jax.encoders.weights import load_encoder, pretrained_variables, to_state_dict
-from cbm_jax.labelling.labels import Labeller
-from cbm_jax.labelling.phrases import read_phrases
 from tests.tiny_encoders import tiny, write_tokenizer
 
 TIMM = {

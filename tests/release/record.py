@@ -135,8 +135,8 @@ if __name__ == "__main__":
     import tempfile
     from pathlib import Path
 
+    from cbm_jax.study.job import open_study
     from cbm_jax.study.web import make_app
-    from cbm_jax.workflows.studying import open_study
 
     with tempfile.TemporaryDirectory() as folder:
         shutil.unpack_archive(Path(__file__).parents[1] / "stored/version_1.zip", folder)

@@ -9,11 +9,11 @@ import pytest
 
 import cbm_jax
 from cbm_jax import core
+from cbm_jax.config.augmentations import AUGMENTATIONS
 from cbm_jax.ops.augmentation import augment, move_masks
 from cbm_jax.repair import Erase, Guide, Paste, Reweight
 from cbm_jax.repair.base import Cutouts
 from cbm_jax.repair.marked import Marked
-from cbm_jax.settings.augmentations import AUGMENTATIONS
 from data_pipelines.errors import InputError
 from tests.support import assert_close
 

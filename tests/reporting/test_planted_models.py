@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import cbm_jax
-from cbm_jax.auditing.foreign import Foreign
 from cbm_jax.auditing.measures.accuracy import undefined_scores
 from cbm_jax.auditing.subject import Brief
+from cbm_jax.config.groups import AuditSettings, MeasureSettings
+from cbm_jax.foreign.callables import Foreign
+from cbm_jax.foreign.job import external_cards
 from cbm_jax.reporting.signals import Attribute
 from cbm_jax.reporting.summary import Group
 from cbm_jax.reporting.verdicts import verdicts
 from cbm_jax.runs.results import Scorecard
-from cbm_jax.settings.groups import AuditSettings, MeasureSettings
-from cbm_jax.workflows.external import external_cards
 
 COUNT = 200
 SPLITS = np.repeat(["train", "val", "test"], [80, 20, 100])

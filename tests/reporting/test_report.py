@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cbm_jax.auditing.scores import Scores
 from cbm_jax.reporting.finding import find
 from cbm_jax.reporting.summary import Spread, Summary
 from cbm_jax.runs.results import Results, Scorecard
+from cbm_jax.runs.scores import Scores
 from data_pipelines.dataset import Description
 from tests.conftest import HOSTILE
 

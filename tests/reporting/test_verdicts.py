@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from cbm_jax.auditing.scores import Scores
 from cbm_jax.reporting import figures
 from cbm_jax.reporting.differences import Comparison
 from cbm_jax.reporting.finding import find
@@ -11,6 +10,7 @@ from cbm_jax.reporting.signals import Attribute
 from cbm_jax.reporting.summary import Summary
 from cbm_jax.reporting.verdicts import verdicts
 from cbm_jax.runs.results import Results, Scorecard
+from cbm_jax.runs.scores import Scores
 from data_pipelines.dataset import Description
 
 DATA = Description("birds", ("a", "b"), ("x", "y"), (8, 8))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cbm_jax
-from cbm_jax.workflows import auditing
+from cbm_jax.auditing import job as auditing
 from tests.conftest import once
 from tests.support import SGD, lamps, read_csv
 

@@ -35,7 +35,7 @@ def test_ten_kills_change_nothing(lamp_table, tmp_path):
 
     # Runs are forked from a server that has done the imports, so each starts in a moment.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cbm_jax.workflows.jobs", "cbm_jax.cli.main"])
+    context.set_forkserver_preload(["cbm_jax.api", "cbm_jax.cli.main"])
 
     def run(name):
         given = flags(data=lamp_table, out=tmp_path / name, measures="accuracy", **settings)
@@ -115,7 +115,7 @@ def test_a_second_process_is_refused(trained):
 
 
 def test_a_finished_run_is_not_trained_again(trained, monkeypatch):
-    monkeypatch.delattr("cbm_jax.sweep.programs.train")
+    monkeypatch.delattr("cbm_jax.training.programs.train")
     before = weights(trained, seed=0)
     cbm_jax.train(lamps(), out=trained, **SETTINGS | {"member_map": "vmap", "members_per_chunk": 1})
     np.testing.assert_array_equal(weights(trained, seed=0), before)

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import cbm_jax
-from cbm_jax.workflows.studying import open_study
+from cbm_jax.study.job import open_study
 from tests.conftest import HOSTILE, installed, once
 from tests.support import start
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cbm_jax
-from cbm_jax.workflows.studying import analyse
+from cbm_jax.study.job import analyse
 from data_pipelines.generators.blackjack_rules import total
 from tests.browsing import (
     LAPTOP,

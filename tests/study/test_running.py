@@ -11,7 +11,7 @@ from PIL import Image
 import cbm_jax
 from cbm_jax import InputError
 from cbm_jax.study.database import Database
-from cbm_jax.workflows.studying import open_study
+from cbm_jax.study.job import open_study
 from tests.conftest import HOSTILE
 from tests.study.simulated import Simulated
 from tests.support import lamps, read_csv

@@ -10,8 +10,8 @@ import pytest
 
 from cbm_jax import InputError
 from cbm_jax.study.database import Database
+from cbm_jax.study.job import open_study
 from cbm_jax.study.rules import points
-from cbm_jax.workflows.studying import open_study
 from experiments import study_load
 from tests.study.simulated import ABOUT, Simulated
 

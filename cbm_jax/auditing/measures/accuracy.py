@@ -4,104 +4,135 @@ from __future__ import annotations
 
 import numpy as np
 
-from cbm_jax.auditing.intervals import Draws
 from cbm_jax.auditing.measure import RIGHT, Measure, Step, Term
 from cbm_jax.auditing.measures.explorer import EXPLORER
-from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
+from cbm_jax.core.task import CLASS
 from cbm_jax.metrics import concept_accuracy, concept_exact_match
-from cbm_jax.metrics.accuracy import concept_statistics, task_statistics, value_statistics
-from cbm_jax.metrics.checks import Mean, defined_mean, defined_means
-from cbm_jax.metrics.task import diagnostic_statistics, positive_class
+from cbm_jax.metrics.accuracy import concept_statistics, value_statistics
+from cbm_jax.metrics.task import positive_class
+from cbm_jax.runs.details import (
+    ConceptPredictions,
+    TaskPredictions,
+)
+from cbm_jax.runs.scores import Arrays, Score, Scores
+from cbm_jax.statistics import Draws, Mean, defined_mean, defined_means
 
 CHOOSING = ("task_accuracy", "concept_exact_match")  # On validation, these pick among settings.
 
 
+_BY_CLASS = ("task_f1", "task_balanced_accuracy", "task_auc", "task_sensitivity")
+_OF_VALUES = ("concept_auc", "concept_average_precision", "value_f1")  # The rest are of attributes.
+
+
+def _statistics(subject: Subject, predicted: np.ndarray, split: str, weights: np.ndarray) -> Arrays:
+    given = predicted, subject.splits[split].concepts, subject.schema, weights
+    return concept_statistics(*given) | value_statistics(*given)
+
+
 def _concepts(subject: Subject) -> Scores:
-    scores, schema, groups = Scores(), subject.schema, subject.schema.groups
-    for name, (predicted, _) in reversed(list(subject.predicted.items())):
-        true = subject.splits[name].concepts
-        for measure in (concept_accuracy, concept_exact_match):
-            scores.add(measure.__name__, measure(predicted, true, exclusive=groups), split=name)
-        found = concept_statistics(predicted, true, schema, np.ones((1, len(true))))
-        for metric in ("concept_auc", "concept_f1", "concept_balanced_accuracy"):
-            scores.add(metric, defined_mean(found[metric]), split=name)
-        if name == "test":
-            by_concept = found
-        for metric, values in value_statistics(
-            predicted, true, schema, np.ones((1, len(true)))
-        ).items():
-            scores.add(metric, defined_mean(values), split=name)
-            if name == "test":
-                by_concept[metric] = values
-
-    true, bootstrap = subject.test.concepts, subject.bootstrap
-    drawn = concept_statistics(subject.concepts, true, schema, bootstrap.weights)
-    scores.add_draws(
-        "concept_exact_match", Draws(drawn.pop("concept_exact_match"), bootstrap.count())
+    true, bootstrap, groups = subject.test.concepts, subject.bootstrap, subject.schema.groups
+    scores = Scores.of(ConceptPredictions(subject.concepts.astype(np.float32), true))
+    columns, prevalence = subject.schema.attribute_of(true.shape[1]), defined_means(true, 0)
+    once, commonest = (
+        np.ones((1, len(true))),
+        np.broadcast_to(np.nan_to_num(prevalence), true.shape),
     )
-    drawn |= value_statistics(subject.concepts, true, schema, bootstrap.weights)
-    known, present, absent = (
-        np.array([bootstrap.count(rows) for rows in where.T])
-        for where in (~np.isnan(true), true == 1, true == 0)
+    found, drawn, guessed = (
+        _statistics(subject, predicted, "test", weights)
+        for predicted, weights in (
+            (subject.concepts, once),
+            (subject.concepts, bootstrap.weights),
+            (commonest, once),
+        )
     )
-    scores.arrays["rarer.concept_auc"] = rarer = np.minimum(present, absent)
+    guessed["value_f1"] = (2 * prevalence / (1 + prevalence))[None]
+    # A rate that weighs a rare value like a common one is only as sure as that value's samples.
+    rarer = np.array([min(map(bootstrap.count, (column == 1, column == 0))) for column in true.T])
+    rarest = np.array(
+        [
+            rarer[columns == a][rarer[columns == a] > 0].min(initial=len(true))
+            for a in range(columns.max() + 1)
+        ]
+    )
+    known = np.array(
+        [
+            bootstrap.count(~np.isnan(true[:, own[0]]))
+            for own in subject.schema.attributes(len(columns))
+        ]
+    )
+    exact = concept_exact_match(subject.concepts, true, exclusive=groups)
+    draws = Draws(drawn.pop("concept_exact_match"), bootstrap.count())
+    scores.add("concept_exact_match", Score.of(exact, draws, _commonest_share(np.nan_to_num(true))))
     for metric, values in drawn.items():
-        own = metric in ("concept_auc", "concept_average_precision", "value_f1")
-        columns = np.arange(true.shape[1]) if own else schema.attribute_of(true.shape[1])
-        scores.arrays[f"by_concept.{metric}"] = by_concept[metric][0, columns]
-        scores.add_concept_draws(metric, Draws(values, bootstrap.count()), columns=columns)
-        scores.widen(metric, rarer if own else known)
+        size = (
+            rarer
+            if metric in _OF_VALUES
+            else known
+            if metric == "concept_accuracy"
+            else np.minimum(rarest, known)
+        )
+        draws, own = (
+            Draws(values, size, bootstrap.count()),
+            slice(None) if metric in _OF_VALUES else columns,
+        )
+        score = Score.of_concepts(found[metric][0], draws, guessed[metric][0], columns=own)
+        if metric == "concept_accuracy":  # It counts cells, where the others count attributes.
+            score = score.but(concept_accuracy(subject.concepts, true, exclusive=groups))
+        scores.add(metric, score)
+    for split in subject.predicted.keys() - {"test"}:
+        predicted, truth = subject.predicted[split].concepts, subject.splits[split].concepts
+        for metric, values in _statistics(
+            subject, predicted, split, np.ones((1, len(truth)))
+        ).items():
+            scores.add(metric, defined_mean(values), split=split)
+        for measure in (concept_accuracy, concept_exact_match):
+            scores.add(measure.__name__, measure(predicted, truth, exclusive=groups), split=split)
+    return Scores.joined([scores, _of_own_types(subject)])
 
-    prevalence = defined_means(true, 0)
-    commonest = np.broadcast_to(np.nan_to_num(prevalence), true.shape)
-    guessed = concept_statistics(commonest, true, schema, np.ones((1, len(true))))
-    chance = {
-        "concept_accuracy": concept_accuracy(commonest, true, exclusive=groups).value,
-        "concept_average_precision": defined_mean(prevalence[prevalence > 0]).value,
-        "value_f1": defined_mean((2 * prevalence / (1 + prevalence))[prevalence > 0]).value,
-        "concept_exact_match": _commonest_share(np.nan_to_num(true)),
-        **{m: defined_mean(guessed[m]).value for m in ("concept_f1", "concept_balanced_accuracy")},
-    }
-    scores.arrays |= {
-        "predicted_concepts": subject.concepts.astype(np.float32),
-        "true_concepts": true,
-        "by_concept.prevalence": prevalence,
-        **{f"chance.{metric}": np.array(value) for metric, value in chance.items()},
-    }
+
+def _of_own_types(subject: Subject) -> Scores:
+    scores, size, found = Scores(), subject.concepts.shape[1], dict[str, np.ndarray]()
+    for columns, kind in (
+        subject.model.blueprint.network.schema.typed(size) if subject.model else ()
+    ):
+        known = np.ix_(~np.isnan(subject.test.concepts[:, columns[0]]), columns)
+        for name, value in kind.metrics(
+            subject.concepts[known], subject.test.concepts[known]
+        ).items():
+            found.setdefault(name, np.full(size, np.nan))[list(columns)] = value
+    for name, values in found.items():
+        scores.add(name, Score.of_concepts(values))
     return scores
 
 
 def _task(subject: Subject) -> Scores:
-    scores, labels, bootstrap = Scores(), subject.test.labels, subject.bootstrap
-    usual = subject.splits.get("train", subject.test).labels
-    positive = positive_class(
-        subject.description.class_names, subject.brief.measure.positive_class, usual
-    )
-
-    def statistics(
-        task: np.ndarray, labels: np.ndarray, weights: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        found = task_statistics(task, labels, weights)
-        return found | diagnostic_statistics(task, labels, positive, weights)
-
-    scores.arrays["positive_class"] = np.array(positive)
-    for name, (_, task) in subject.predicted.items():
-        assert task is not None
-        once = np.ones((1, len(task)))
-        for metric, value in statistics(task, subject.splits[name].labels, once).items():
-            scores.add(metric, value.item(), split=name)
     assert subject.task is not None
-    for metric, values in statistics(subject.task, labels, bootstrap.weights).items():
-        scores.add_draws(metric, Draws(values, bootstrap.count()))
-    shares = np.bincount(labels, minlength=subject.task.shape[1]) / len(labels)
-    chance = statistics(
-        np.broadcast_to(shares, subject.task.shape), labels, np.ones((1, len(labels)))
+    labels, bootstrap, names = (
+        subject.test.labels,
+        subject.bootstrap,
+        subject.description.class_names,
     )
-    scores.arrays |= {f"chance.{metric}": value[0] for metric, value in chance.items()}
-    scores.arrays |= {"predicted_task": subject.task.astype(np.float32), "labels": labels}
-    if bootstrap.count() < len(labels):
-        scores.arrays["groups"] = bootstrap.units
+    kind = subject.model.blueprint.network.task_type if subject.model else CLASS
+    usual = subject.splits.get("train", subject.test).labels
+    positive = positive_class(names, subject.brief.measure.positive_class, usual)
+    groups = bootstrap.units if bootstrap.count() < len(labels) else None
+    scores = Scores.of(TaskPredictions(subject.task.astype(np.float32), labels, positive, groups))
+
+    def measured(task: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+        found = kind.metrics(task, labels, np.ones((1, len(labels))), positive)
+        return {metric: value.item() for metric, value in found.items()}
+
+    for split, (_, task) in subject.predicted.items():
+        for metric, value in measured(np.asarray(task), subject.splits[split].labels).items():
+            scores.add(metric, value, split=split)
+    shares = np.bincount(labels, minlength=len(names)) / len(labels)
+    chance = measured(np.broadcast_to(shares, subject.task.shape), labels)
+    counts = [bootstrap.count(labels == label) for label in np.unique(labels)]
+    balanced = min(bootstrap.count(), min(counts) * (len(counts) - 1) or len(labels))
+    for metric, values in kind.metrics(subject.task, labels, bootstrap.weights, positive).items():
+        draws = Draws(values, balanced if metric in _BY_CLASS else bootstrap.count())
+        scores.add(metric, Score.of(scores.value(metric), draws, chance[metric]))
     return scores
 
 
@@ -236,7 +267,6 @@ ACCURACY = Measure(
             "1",
             0.5,
             by_concept=True,
-            fault=lambda auc: 2 * (1 - auc),
         ),
     },
 )

@@ -7,10 +7,14 @@ import numpy as np
 from cbm_jax.auditing.cohort import Cohort, explained, maps_of, within_means
 from cbm_jax.auditing.evidence import consensus
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
-from cbm_jax.auditing.scores import Scores
+from cbm_jax.auditing.resampling import score_of
 from cbm_jax.auditing.subject import Subject
-from cbm_jax.metrics.evidence import hiding_masks, outside_of
+from cbm_jax.metrics.evidence import fixed_of, hiding_masks, outside_of
 from cbm_jax.metrics.sharing import Sharing, borrowed_of, overlap_of
+from cbm_jax.runs.details import (
+    Overlaps,
+)
+from cbm_jax.runs.scores import Scores
 from data_pipelines.errors import InputError
 from data_pipelines.progress import in_steps
 
@@ -59,11 +63,12 @@ def _scored(subject: Subject, counted: np.ndarray, hidden: np.ndarray, voters: C
     if not counted.any():
         return Scores(skipped={_TITLE: "no concept was rightly found in the images explained"})
     scores, (evidence, shares) = Scores(), subject.evidence.of(counted)
-    scores.arrays["evidence_method"] = np.array(next(iter(subject.explainers)))
     rows = np.flatnonzero(counted.any(1))
     counted, weights = counted[rows], subject.bootstrap.weights[:, rows]
-    total = subject.bootstrap.count(rows)
-    _add(scores, "evidence_overlap", overlap_of(evidence, counted, subject.apart, weights), total)
+    total, borrowed = subject.bootstrap.count(rows), None
+    overlap = overlap_of(evidence, counted, subject.apart, weights)
+    _add(scores, "evidence_overlap", overlap, total)
+    scores.add("evidence_fixed", score_of(fixed_of(evidence, counted, weights), total))
     if subject.predict and hidden.any():
         strongest = consensus([voter.evidence for voter in voters], hidden)
         hidden = hidden[rows]
@@ -71,15 +76,14 @@ def _scored(subject: Subject, counted: np.ndarray, hidden: np.ndarray, voters: C
         after = _after_hiding(subject, rows[np.nonzero(hidden)[0]], strongest[some])
         borrowed = borrowed_of(after, hidden, counted, subject.apart, weights)
         _add(scores, "evidence_borrowed", borrowed, total)
-        scores.add_estimate("evidence_needed", borrowed.own, total)
-
+        scores.add("evidence_needed", score_of(borrowed.own, total))
     if not np.isnan(shares).all():
         by_cell = np.full((2, *counted.shape), np.nan)
         by_cell[:, counted] = shares
         outside = outside_of(by_cell, weights)
-        scores.add_estimate("evidence_on_background", outside.share, total)
-        scores.arrays["chance_by_concept.evidence_on_background"] = outside.area
-        scores.arrays["chance.evidence_on_background"] = np.nanmean(outside.area)
+        scores.add("evidence_on_background", score_of(outside.share, total, outside.area))
+    method, counts = next(iter(subject.explainers)), np.minimum(overlap.pair_counts, total)
+    scores.keep(Overlaps(overlap.pairs, borrowed.pairs if borrowed else None, counts, method))
     return scores
 
 
@@ -100,12 +104,8 @@ def _after_hiding(subject: Subject, rows: np.ndarray, evidence: np.ndarray) -> n
 
 
 def _add(scores: Scores, metric: str, sharing: Sharing, total: int) -> None:
-    scores.add_estimate(metric, sharing.average, total)
-    scores.add_estimate(metric, sharing.strongest, total, STRONGEST)
-    scores.arrays |= {
-        metric: sharing.pairs.astype(np.float32),
-        f"partner.{metric}": sharing.partner,
-    }
+    scores.add(metric, score_of(sharing.average, total, partner=sharing.partner))
+    scores.add(metric, score_of(sharing.strongest, total), STRONGEST)
 
 
 EVIDENCE = Measure(
@@ -134,6 +134,13 @@ EVIDENCE = Measure(
             "How often a concept is lost when the strongest 70% of its own evidence is hidden. "
             "Where this is low, the maps say little of the model.",
             "1",
+            headline=False,
+        ),
+        "evidence_fixed": Term(
+            WHERE,
+            "Evidence at one place",
+            "How much of a concept's evidence lies, in every image, in one tenth of the frame near "
+            "its edge. A watermark or a ruler does that, and so does a thing that never moves.",
             headline=False,
         ),
         "evidence_on_background": Term(

@@ -8,10 +8,13 @@ import numpy as np
 
 from cbm_jax.auditing.cohort import Cohort, guesser
 from cbm_jax.auditing.measure import FIX, Measure, Step, Term
-from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.interventions import ExpertPass, draw_trials
 from cbm_jax.registry import POLICIES
+from cbm_jax.runs.details import (
+    Interventions,
+)
+from cbm_jax.runs.scores import Score, Scores
 
 
 def _trials(subject: Subject, **how: Any) -> list[ExpertPass]:
@@ -22,7 +25,8 @@ def _trials(subject: Subject, **how: Any) -> list[ExpertPass]:
 
 def _curves(cohort: Cohort) -> list[Scores]:
     test, settings, guess = cohort[0].test, cohort[0].brief.audit, guesser(cohort)
-    found = [Scores() for _ in cohort]
+    curves = [Interventions({}) for _ in cohort]
+    found = list(map(Scores.of, curves))
     policies = POLICIES.named(("random", *settings.policies))
     kinds: dict[str, dict[str, Any]] = {name: {"policy": p} for name, p in policies.items()}
     headlines = {"random": ""}
@@ -37,14 +41,15 @@ def _curves(cohort: Cohort) -> list[Scores]:
         # A policy of the user's own might be random for some members only.
         rounds = ([own[i % len(own)] for own in drawn] for i in range(max(map(len, drawn))))
         right = [(np.array(guess(trials)) == test.labels).mean(2) for trials in rounds]
-        for scores, curve in zip(found, np.mean(right, axis=0), strict=True):
-            scores.arrays[f"interventions.{name}"] = curve
+        for scores, own, curve in zip(found, curves, np.mean(right, axis=0), strict=True):
+            own.interventions[name] = curve
             if name in headlines:
                 scores.add("task_accuracy_intervened", curve[-1], headlines[name])
     for subject, scores in zip(cohort, found, strict=True):
         assert subject.classes
         hits = (subject.classes(test.concepts).argmax(1) == test.labels).astype(np.float32)
-        scores.add_draws("task_accuracy_intervened", subject.bootstrap.mean(hits))
+        score = Score.of(scores.value("task_accuracy_intervened"), subject.bootstrap.mean(hits))
+        scores.add("task_accuracy_intervened", score)
     return found
 
 

@@ -9,14 +9,18 @@ import numpy as np
 from cbm_jax import metrics
 from cbm_jax.auditing.cohort import Cohort
 from cbm_jax.auditing.measure import LEAKS, Measure, Step, Term
-from cbm_jax.auditing.scores import Scores, dotted
 from cbm_jax.auditing.subject import Subject
-from cbm_jax.metrics.checks import Mean, defined_means
 from cbm_jax.metrics.impurity import Oracle
 from cbm_jax.metrics.matrices import SSIM_WINDOW
 from cbm_jax.metrics.niches import niche_impurities
 from cbm_jax.models.model import decoder_of
 from cbm_jax.models.responses import owners
+from cbm_jax.runs.details import (
+    Correlations,
+    Purity,
+)
+from cbm_jax.runs.scores import Score, Scores, dotted
+from cbm_jax.statistics import Mean, defined_means
 from data_pipelines.errors import InputError
 from data_pipelines.schema import ConceptSchema
 
@@ -67,19 +71,16 @@ def _impurity_of_vectors(subject: Subject) -> Scores:
 
 
 def _oracle_impurity(subject: Subject) -> Scores:
-    scores = Scores()
+    scores = Scores.of(matrices := Purity({}, {}))
     for protocol in subject.brief.measure.ois_protocol:
         variant = "" if protocol == "paired" else protocol
         result = _oracle(subject).impurity(subject.concepts, subject.seed, protocol)
-        scores.add("ois", Mean(result.score, result.n_undefined), variant)
+        squares = defined_means(np.square(result.purity - result.oracle), 1)
+        score = Score.of_concepts(2 * np.sqrt(squares)).but(Mean(result.score, result.n_undefined))
+        scores.add("ois", score, variant)
         scores.add("ois_floor", Mean(result.floor, result.n_undefined), variant)
         scores.update(_likeness(subject, "purity_ssim", result.oracle, result.purity, 1, variant))
-        squares = defined_means(np.square(result.purity - result.oracle), 1)
-        scores.arrays |= {
-            dotted("purity", variant): result.purity,
-            dotted("oracle", variant): result.oracle,
-            dotted("by_concept.ois", variant): 2 * np.sqrt(squares),
-        }
+        matrices.purity[variant], matrices.oracle[variant] = result.purity, result.oracle
     return scores
 
 
@@ -88,7 +89,7 @@ def _niche_impurity(cohort: Cohort) -> list[Scores]:
     found = [Scores() for _ in cohort]
     each = niche_impurities([s.concepts for s in cohort], true, [s.seed for s in cohort], groups)
     for scores, niches in zip(found, each, strict=True):
-        scores.add_by_concept("nis", niches.by_concept)
+        scores.add("nis", Score.of_concepts(niches.by_concept))
     return found
 
 
@@ -96,12 +97,12 @@ def _information(subject: Subject) -> Scores:
     scores, predicted, true, seed = Scores(), subject.concepts, subject.test.concepts, subject.seed
     if subject.description.class_names:
         task = metrics.concept_task_leakage(predicted, true, subject.test.labels, seed=seed)
-        scores.add_by_concept("ctl", task.by_concept)
+        scores.add("ctl", Score.of_concepts(task.by_concept))
     groups = subject.schema.groups
     between = metrics.interconcept_leakage(predicted, true, seed=seed, exclusive=groups)
-    scores.add_by_concept("icl", between.by_concept)
+    scores.add("icl", Score.of_concepts(between.by_concept))
     actual, guessed = metrics.pearson(true), metrics.pearson(predicted, true)
-    scores.arrays |= {"true_correlation": actual, "predicted_correlation": guessed}
+    scores.keep(Correlations(actual, guessed))
     scores.update(_likeness(subject, "correlation_ssim", actual, guessed, 2))
     return scores
 
@@ -155,7 +156,6 @@ INFORMATION = Measure(
             "The information about the label that a predicted concept has beyond the true one's.",
             "0",
             by_concept=True,
-            fault=lambda leakage: leakage,
         ),
         "icl": Term(
             LEAKS,

@@ -11,13 +11,16 @@ import optax
 
 from cbm_jax import core
 from cbm_jax.auditing.measure import FIX, RIGHT, Measure, Step, Term
-from cbm_jax.auditing.scores import Scores
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.models.frozen import fixed_features, moments
 from cbm_jax.models.model import decoder_of
 from cbm_jax.models.sparse import Labelled
 from cbm_jax.ops.compiling import full_precision
 from cbm_jax.registry import PREDICTORS
+from cbm_jax.runs.details import (
+    PredictorWeights,
+)
+from cbm_jax.runs.scores import Score, Scores
 
 _ROUNDS, _STEPS_A_ROUND, _BATCH = 30, 50, 128
 _RATE, _DECAY = 0.01, 0.1
@@ -27,7 +30,7 @@ def _sparsity(subject: Subject) -> Scores:
     assert subject.model
     scores, layers = Scores(), decoder_of(subject.model).dense_layers() or []
     if len(layers) == 1:
-        kernel = scores.arrays["predictor_weights"] = layers[0][0]
+        scores.keep(PredictorWeights(kernel := layers[0][0]))
         scores.add("predictor_weights_per_class", np.count_nonzero(kernel, axis=0).mean())
     return scores
 
@@ -82,8 +85,8 @@ def _control(subject: Subject) -> Scores:
         batches = (core.Batch(part.inputs, None, part.labels) for part in (train, val))
         variables = _trained(network, jax.random.key(subject.seed), *batches)
     right = np.argmax(network.apply(variables, test.inputs).task, 1) == test.labels
-    scores.add("task_accuracy_random_concepts", float(np.mean(right)))
-    scores.add_draws("task_accuracy_random_concepts", subject.bootstrap.mean(right.astype("f")))
+    draws = subject.bootstrap.mean(right.astype("f"))
+    scores.add("task_accuracy_random_concepts", Score.of(float(np.mean(right)), draws))
     return scores
 
 

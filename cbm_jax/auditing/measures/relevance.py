@@ -6,11 +6,14 @@ import numpy as np
 
 from cbm_jax import metrics
 from cbm_jax.auditing.measure import FIX, Step, Term
-from cbm_jax.auditing.scores import Scores, dotted
 from cbm_jax.auditing.subject import Subject
-from cbm_jax.metrics.checks import defined_mean, ratio
 from cbm_jax.models.model import decoder_of
 from cbm_jax.models.relevance import concept_relevance
+from cbm_jax.runs.details import (
+    Relevance,
+)
+from cbm_jax.runs.scores import Score, Scores
+from cbm_jax.statistics import defined_mean, ratio
 from data_pipelines.errors import InputError
 
 
@@ -18,23 +21,24 @@ def _task_relevance(subject: Subject) -> Scores:
     scores, true = Scores(), subject.test.concepts
     if subject.task_relevance is not None:
         scores.add("task_relevance_iou", metrics.task_relevance_iou(subject.task_relevance, true))
-        scores.arrays["task_relevance"] = subject.task_relevance
+        scores.keep(Relevance({"": subject.task_relevance}))
     if subject.model is None:
         return scores
     assert subject.encoded is not None and subject.task is not None
     decoder, classes = decoder_of(subject.model), subject.task.argmax(1)
+    scores.keep(kept := Relevance({}))
     for variant, rule in (("", "lrp0"), ("z_plus", "z_plus")):
         try:
             named, unnamed = concept_relevance(decoder, subject.encoded, classes, rule)
         except InputError as error:
             return Scores(skipped={"The label's relevance": str(error)})
         scores.add("task_relevance_iou", metrics.task_relevance_iou(named, true), variant)
-        scores.arrays[dotted("task_relevance", variant)] = named
+        kept.task_relevance[variant] = named
         if unnamed.shape[1] and not variant:
             outside = np.abs(unnamed).sum(1)
             shares = ratio(outside, outside + np.abs(named).sum(1))
-            scores.add("task_relevance_unnamed", defined_mean(shares))
-            scores.add_draws("task_relevance_unnamed", subject.bootstrap.mean(shares))
+            score = Score.of(defined_mean(shares), subject.bootstrap.mean(shares))
+            scores.add("task_relevance_unnamed", score)
     return scores
 
 

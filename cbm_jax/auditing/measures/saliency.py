@@ -15,17 +15,20 @@ from cbm_jax.auditing.maps import cohort_explainer, explainer, methods_for
 from cbm_jax.auditing.marked import marked_scores
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
 from cbm_jax.auditing.measures import relevance
-from cbm_jax.auditing.scores import Scores, dotted
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.auditing.subjects import GIVEN
 from cbm_jax.core.training import merge
-from cbm_jax.metrics.checks import defined_mean
 from cbm_jax.metrics.saliency import Areas, LocalityTally
 from cbm_jax.models.blueprint import Blueprint
 from cbm_jax.models.frozen import feature_shape, head_alone
 from cbm_jax.models.model import Model
 from cbm_jax.ops.compiling import run_once
 from cbm_jax.registry import METHODS
+from cbm_jax.runs.details import (
+    Examples,
+)
+from cbm_jax.runs.scores import Score, Scores, dotted
+from cbm_jax.statistics import Draws, defined_mean
 from data_pipelines.errors import InputError
 from data_pipelines.progress import in_steps
 
@@ -119,39 +122,23 @@ def _locality(
 
 
 def _with_draws(subject: Subject, tally: LocalityTally, variant: str) -> Scores:
-    scores, size = _shares(tally, variant), subject.concepts.shape[1]
+    scores, result, image = Scores(), tally.result(), dotted(variant, "whole_image")
+    draws: list[Draws | None] = [None] * 3
     if tally.records:
         samples, targets, totals, hits = map(np.concatenate, zip(*tally.records, strict=True))
-        for metric, (top, bottom) in {
-            "relevance_share_positive": totals[:, 0, :2].T,
-            "relevance_share_negative": totals[:, 1, :2].T,
-            "pointing_hit_rate": hits.T,
-        }.items():
-            draws = subject.bootstrap.ratios(samples, targets, top, bottom, size)
-            scores.add_concept_draws(metric, draws, variant)
-    return scores
-
-
-def _shares(tally: LocalityTally, variant: str) -> Scores:
-    scores, result, image = Scores(), tally.result(), dotted(variant, "whole_image")
-    scores.add_by_concept("relevance_share_positive", result.positive, variant)
-    scores.add_by_concept("relevance_share_negative", result.negative, variant)
-    scores.add_by_concept("relevance_share_positive", result.positive_of_image, image)
-    scores.add_by_concept("relevance_share_negative", result.negative_of_image, image)
-    scores.add_by_concept("pointing_hit_rate", result.hit_rate, variant)
+        draws = [
+            subject.bootstrap.ratios(samples, targets, top, bottom, subject.concepts.shape[1])
+            for top, bottom in (totals[:, 0, :2].T, totals[:, 1, :2].T, hits.T)
+        ]
+    for sign, own in zip(("positive", "negative"), draws, strict=False):
+        metric, of_image = f"relevance_share_{sign}", getattr(result, f"{sign}_of_image")
+        scores.add(metric, Score.of_concepts(getattr(result, sign), own, result.chance), variant)
+        scores.add(metric, Score.of_concepts(of_image, chance=result.chance_of_image), image)
+    hit_rate = Score.of_concepts(result.hit_rate, draws[2], result.chance_of_image)
+    scores.add("pointing_hit_rate", hit_rate, variant)
     shortest = dotted(variant, "shortest_tenth")
     for lengths, name in ((result.distance, variant), (result.shortest_distance, shortest)):
         scores.add("pointing_distance", defined_mean(lengths), name)
-        scores.arrays[dotted("pointing_distance", name)] = lengths
-    for chance, name in (
-        (result.chance, dotted("relevance_share_positive", variant)),
-        (result.chance, dotted("relevance_share_negative", variant)),
-        (result.chance_of_image, dotted("relevance_share_positive", image)),
-        (result.chance_of_image, dotted("relevance_share_negative", image)),
-        (result.chance_of_image, dotted("pointing_hit_rate", variant)),
-    ):
-        scores.arrays[f"chance.{name}"] = np.array(defined_mean(chance).value)
-        scores.arrays[f"chance_by_concept.{name}"] = chance
     return scores
 
 
@@ -179,12 +166,9 @@ def _examples(subject: Subject) -> Scores:
     rows, concepts = example_pairs(shown, test.labels)
     if not len(rows):
         return Scores(skipped={"Saliency maps": "no concept is present in the test split"})
-    scores = Scores(arrays={"example.concepts": concepts})
-    if test.images is not None:
-        scores.arrays["example.images"] = test.images[rows]
-    if regions is not None:
-        scores.arrays["example.masks"] = regions.masks(rows, concepts)
-
+    images = None if test.images is None else test.images[rows]
+    examples = Examples(concepts, images, regions.masks(rows, concepts) if regions else None)
+    scores = Scores.of(examples)
     wanted = dict([next(iter(subject.explainers.items()))])
     if model and (control := _control(subject)):
         # A backward pass through a frozen backbone would cost more than all the rest.
@@ -196,11 +180,11 @@ def _examples(subject: Subject) -> Scores:
     titles = {name: m.title for name, m in METHODS.named(subject.brief.audit.method).items()}
     for name, explain in wanted.items():
         try:
-            scores.arrays[f"example.maps.{name}"] = explain(rows, concepts).sum(-1)
+            examples.maps[name] = explain(rows, concepts).sum(-1)
         except InputError as error:
             scores.skipped[f"Saliency maps ({name})"] = str(error)
         if name in titles and name not in METHODS:
-            scores.arrays[f"title.{name}"] = np.array(titles[name])
+            examples.titles[name] = np.array(titles[name])
     return scores
 
 
@@ -225,7 +209,6 @@ SALIENCY = Measure(
             column="own region",
             of_maps=True,
             by_concept=True,
-            fault=lambda share: 1 - share,
         ),
         "relevance_share_negative": Term(
             WHERE,

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 
-from cbm_jax.auditing.intervals import Draws
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
-from cbm_jax.auditing.scores import Scores
+from cbm_jax.auditing.resampling import score_of
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.accuracy import concept_statistics
 from cbm_jax.metrics.bootstrap import as_weights
-from cbm_jax.metrics.checks import defined_mean
+from cbm_jax.metrics.pairs import pair_statistics
 from cbm_jax.metrics.shortcuts import (
     class_lookup,
     concept_auc_within_class,
     recall_beside,
     usual_partners,
 )
+from cbm_jax.runs.details import (
+    Pairs,
+)
+from cbm_jax.runs.scores import Score, Scores
+from cbm_jax.statistics import Draws
+
+_MOST_OTHERS = 64  # Those whose labels go with a concept's most, where there are more.
+_OPPOSED = 0.3  # Beyond this, what a concept may lean on is the other's absence.
 
 
 def _within_class(subject: Subject) -> Scores:
@@ -24,7 +31,7 @@ def _within_class(subject: Subject) -> Scores:
     found = concept_auc_within_class(
         subject.concepts, test.concepts, test.labels, weights=bootstrap.weights
     )
-    scores.add_estimate("concept_auc_within_class", found, bootstrap.count())
+    scores.add("concept_auc_within_class", score_of(found, bootstrap.count()))
     return scores
 
 
@@ -35,25 +42,37 @@ def _from_training_labels(subject: Subject) -> Scores:
     found = concept_statistics(lookup, test.concepts, schema, as_weights(weights, len(test)))
     columns = schema.attribute_of(lookup.shape[1])
     for name in ("f1", "accuracy") if subject.description.class_names else ():
-        metric, values = f"class_lookup_{name}", found[f"concept_{name}"]
-        scores.add(metric, defined_mean(values[0]))
-        scores.arrays[f"by_concept.{metric}"] = values[0, columns]
-        scores.add_concept_draws(metric, Draws(values[1:], count), columns=columns)
-
-    partners = subject.brief.partners or usual_partners(train.concepts, exclusive=schema.groups)
-    recall = recall_beside(
-        subject.concepts, test.concepts, np.asarray(partners), schema.groups, weights
+        values = found[f"concept_{name}"]
+        score = Score.of_concepts(values[0], Draws(values[1:], count, count), columns=columns)
+        scores.add(f"class_lookup_{name}", score)
+    partners = np.asarray(
+        subject.brief.partners or usual_partners(train.concepts, exclusive=schema.groups)
     )
-    scores.add_estimate("recall_with_partner", recall.together, count)
-    scores.add_estimate("recall_without_partner", recall.alone, count)
-    scores.arrays["partner.usual"] = np.asarray(recall.partner)
+    recall = recall_beside(subject.concepts, test.concepts, partners, schema.groups, weights)
+    scores.add("recall_with_partner", score_of(recall.together, count, partner=partners))
+    scores.add("recall_without_partner", score_of(recall.alone, count, partner=partners))
     return scores
+
+
+def _pairs(subject: Subject) -> Scores:
+    size, held_out = subject.concepts.shape[1], subject.held_out
+    correlation = subject.label_correlation
+    attribute = subject.schema.attribute_of(size)
+    closeness = np.where(attribute[:, None] == attribute, -1, np.abs(correlation))
+    others = np.argsort(-closeness, axis=1, kind="stable")[:, : min(size, _MOST_OTHERS)]
+    places = np.arange(size)[:, None], others
+    together, apart, agreement = pair_statistics(*held_out, others, correlation[places] < -_OPPOSED)
+    others = np.where(closeness[places] < 0, -1, others)
+    return Scores.of(
+        Pairs(others, correlation[places], together, apart, agreement, ~subject.apart[places])
+    )
 
 
 SHORTCUTS = Measure(
     (
         Step("", _within_class, ("label",)),
         Step("The class lookup and the concepts' partners", _from_training_labels, ("train",)),
+        Step("", _pairs),
     ),
     {
         "concept_auc_within_class": Term(
@@ -64,7 +83,6 @@ SHORTCUTS = Measure(
             "1",
             0.5,
             by_concept=True,
-            fault=lambda auc: 2 * (1 - auc),
         ),
         "class_lookup_f1": Term(
             WHERE,

@@ -1,0 +1,104 @@
+"""Pictures that show a doubted concept at fault: its map, its partner removed, and real mistakes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from cbm_jax.auditing.removing import Remover
+from cbm_jax.auditing.subject import Subject
+from cbm_jax.metrics.evidence import hiding_masks, smoothed
+from cbm_jax.runs.details import Exhibits
+from data_pipelines.errors import InputError
+
+_SIDE, _MISTAKES = 224, 2
+
+
+class _Picture(NamedTuple):
+    image: np.ndarray
+    caption: str
+    relevance: np.ndarray | None = None
+
+
+def exhibits(subject: Subject, partners: Mapping[int, int | None]) -> Exhibits:
+    """`partners` gives, for each doubted attribute, the one that it leans on, if any."""
+    found, attributes = Exhibits({}, {}, {}), subject.schema.attributes(subject.concepts.shape[1])
+    for attribute, partner in partners.items():
+        columns = attributes[attribute], () if partner is None else attributes[partner]
+        pictures = [*_map_and_removal(subject, *columns), *_mistakes(subject, *columns)]
+        for place, (image, caption, relevance) in enumerate(pictures):
+            key = f"{attribute}.{place}"
+            found.images[key], found.captions[key] = _small(image), np.array(caption)
+            if relevance is not None:
+                found.maps[key] = _small(relevance.astype(np.float32))
+    return found
+
+
+def _small(array: np.ndarray) -> np.ndarray:
+    picture = Image.fromarray(array)
+    picture.thumbnail((_SIDE, _SIDE))
+    return np.asarray(picture)
+
+
+def _map_and_removal(
+    whole: Subject, own: tuple[int, ...], theirs: tuple[int, ...]
+) -> Iterator[_Picture]:
+    subject, names = whole.marked or whole, whole.description.concept_names
+    test, removed = subject.test, list(theirs or own)
+    shown = subject.found[:, own].any(1) & (test.concepts[:, removed] == 1).any(1)
+    marked = shown & test.marked[:, removed].any(1)
+    if not len(rows := np.flatnonzero(marked if marked.any() else shown)[:8]):
+        return
+    columns = np.array(own)[subject.found[rows][:, own].argmax(1)]
+    gone = np.array(removed)[(test.concepts[rows][:, removed] == 1).argmax(1)]
+    explain, remover, best = next(iter(subject.explainers.values()), None), Remover([subject]), 0
+    try:
+        masks, what = [], "" if marked.any() else "the evidence for "
+        if marked.any():
+            assert subject.regions
+            kept = [remover.widened(m) & bool(theirs) for m in subject.regions.masks(rows, columns)]
+            masks = [
+                remover.widened(m) & ~k
+                for m, k in zip(subject.regions.masks(rows, gone), kept, strict=True)
+            ]
+        elif explain:
+            hiding = hiding_masks(smoothed(explain(rows[:3], gone[:3])), test.images.shape[1:3])
+            masks = list(map(remover.widened, hiding))
+        if masks:
+            tried = rows[: len(masks)], columns[: len(masks)]
+            after = remover.without(test.images[tried[0]], np.array(masks))[
+                0, range(len(masks)), tried[1]
+            ]
+            best = int(np.argsort(after - subject.concepts[tried])[len(masks) // 4])
+        row, column = rows[best], columns[best]
+        relevance = explain(rows[[best]], columns[[best]])[0].sum(-1) if explain else None
+    except InputError:  # The audit has said why this model has no maps.
+        return
+    words = f"{'The map of' if explain else 'It finds'} {names[column]}: {subject.concepts[row, column]:.2f}"
+    yield _Picture(test.images[row], words, relevance)
+    if masks:
+        words = f"Without {what}{names[gone[best]]}: {after[best]:.2f}"
+        yield _Picture(remover.shown(test.images[row], masks[best]), words)
+
+
+def _mistakes(
+    subject: Subject, own: tuple[int, ...], theirs: tuple[int, ...]
+) -> Iterator[_Picture]:
+    """The surest of each kind, on natural images that part the two if there are any."""
+    test, names = subject.test, subject.description.concept_names
+    said, truth = subject.concepts[:, own], test.concepts[:, own]
+    wrong = subject.schema.present(subject.concepts)[:, own] != truth
+    beside = test.concepts[:, theirs] if len(theirs) == 1 else np.full((len(test), 1), np.nan)
+    for value, words in ((0, "No {}{}, yet it says"), (1, "{}{}, yet it says")):
+        failing = wrong & (truth == value)
+        parted = failing & (beside == 1 - value)
+        errors = np.abs(said - value) * (parted if parted.any() else failing)
+        for cell in np.argsort(-errors, axis=None)[: min(_MISTAKES, np.count_nonzero(errors))]:
+            row, j = np.unravel_index(cell, errors.shape)
+            company = f", {'no' if value else 'only'} {names[theirs[0]]}" if parted.any() else ""
+            yield _Picture(
+                test.images[row], f"{words.format(names[own[j]], company)} {said[row, j]:.2f}"
+            )

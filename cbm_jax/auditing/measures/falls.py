@@ -1,0 +1,123 @@
+"""What a concept's logit loses without its own region, or another's, against a like one elsewhere."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cbm_jax.auditing.cohort import Cohort
+from cbm_jax.auditing.measure import Step
+from cbm_jax.auditing.removing import Remover, like_region
+from cbm_jax.auditing.subject import Subject, log_odds
+from cbm_jax.runs.details import Falls
+from cbm_jax.runs.scores import Scores
+from cbm_jax.statistics import defined_means, ratio
+from data_pipelines.progress import in_steps
+
+_IMAGES, _FEWEST_IMAGES = (
+    24,
+    12,
+)  # For each attribute. Fewer where the backbone's passes are limited.
+_EDITS_AN_IMAGE = 3.5
+_GO_TOGETHER = 0.3  # Besides the closest, others that correlate this much in training are tried.
+_MOST_OTHERS = 3
+_LEAST_OUTSIDE = 0.25  # Of another's region, the share that must lie outside the concept's own.
+
+
+class _Trial(NamedTuple):
+    row: int
+    attribute: int
+    column: int  # The attribute's true value in that image.
+    masks: dict[int, np.ndarray]  # By the attribute whose region is removed.
+    control: np.ndarray
+
+
+def _falls(cohort: Cohort) -> list[Scores]:
+    first, remover = cohort[0], Remover(cohort)
+    count = first.schema.attribute_of(first.concepts.shape[1]).max() + 1
+    trials = list(_trials(first, remover)) if first.brief.learned_concepts else []
+    edits = [(t, mask) for t in trials for mask in (t.control, *t.masks.values())]
+    falls = np.empty((len(cohort), len(edits)))
+    for batch in in_steps("Removing regions", len(edits), first.batch_size):
+        rows, columns = np.array([(t.row, t.column) for t, _ in edits[batch]]).T
+        after = remover.without(first.test.images[rows], np.array([m for _, m in edits[batch]]))
+        before = np.array([subject.concepts[rows, columns] for subject in cohort])
+        falls[:, batch] = log_odds(before) - log_odds(after[:, np.arange(len(rows)), columns])
+    found = []
+    for subject, own in zip(cohort, falls, strict=True):
+        logits, truth, _ = subject.held_out
+        present, absent = (defined_means(np.where(truth == v, logits, np.nan), 0) for v in (1, 0))
+        gaps, each = np.where(present > absent, present - absent, np.nan), iter(own)
+        cells = collections.defaultdict(list)
+        for trial in trials:
+            per_area = np.nan_to_num(ratio(next(each), trial.control.sum()))
+            for other, mask in trial.masks.items():
+                expected = per_area * min(mask.sum(), 2 * trial.control.sum())
+                share = (next(each) - expected) / gaps[trial.column]
+                cells[trial.attribute, other].append((subject.bootstrap.units[trial.row], share))
+        statistics = np.full((3, count, count), np.nan, np.float32)
+        for (attribute, other), values in cells.items():
+            statistics[:, attribute, other] = _statistic(*np.transpose(values))
+        diagonal = statistics.diagonal(0, 1, 2).copy()
+        statistics[:, np.eye(count, dtype=bool)] = np.nan
+        found.append(Scores.of(Falls(diagonal, statistics)) if trials else Scores())
+    return found
+
+
+def _statistic(units: np.ndarray, shares: np.ndarray) -> tuple[float, float, int]:
+    means = np.array([shares[units == unit].mean() for unit in np.unique(units[~np.isnan(shares)])])
+    if len(means) < 2:
+        return np.nan, np.nan, len(means)
+    return means.mean(), means.std(ddof=1) / np.sqrt(len(means)), len(means)
+
+
+def _trials(subject: Subject, remover: Remover) -> Iterator[_Trial]:
+    """They follow from the labels and the regions alone, so every model gets the same."""
+    regions, rows = subject.regions, subject.marked_rows
+    assert regions
+    attributes = subject.schema.attributes(subject.concepts.shape[1])
+    firsts = [columns[0] for columns in attributes]
+    shown = regions.present[rows] & (subject.test.concepts[rows] == 1) & subject.description.placed
+    marked = np.stack([shown[:, own].any(1) for own in attributes], 1)
+    most = _IMAGES
+    if subject.passes:
+        most = int(
+            np.clip(
+                subject.passes / _EDITS_AN_IMAGE / marked.any(0).sum().clip(1), _FEWEST_IMAGES, most
+            )
+        )
+    for a, columns in enumerate(attributes):
+        closeness = np.zeros(len(attributes))
+        closest = subject.label_correlation[list(columns)].max(0)
+        np.maximum.at(closeness, subject.schema.attribute_of(len(closest)), 2 + closest)
+        beside = marked & marked[:, [a]] & subject.apart[columns[0], firsts]
+        ranked = [b for b in np.argsort(-closeness, kind="stable") if beside[:, b].sum() > 1]
+        others = [b for b in ranked if b == ranked[0] or closeness[b] > 2 + _GO_TOGETHER][
+            :_MOST_OTHERS
+        ]
+        order = np.random.default_rng(0).permutation(np.flatnonzero(marked[:, a]))
+        chosen = dict.fromkeys(i for b in others for i in order[beside[order, b]][:most])
+        for i in list(chosen | dict.fromkeys(order))[: max(most, len(chosen))]:
+            wanted = [a, *(b for b in others if beside[i, b])]
+            whole = map(
+                remover.widened, regions.masks([rows[i]] * len(wanted), np.take(firsts, wanted))
+            )
+            own, *theirs = whole
+            masks = {a: own} | {
+                b: mask & ~own
+                for b, mask in zip(wanted[1:], theirs, strict=True)
+                if (mask & ~own).sum() > _LEAST_OUTSIDE * mask.sum()
+            }
+            lit = subject.test.images[rows[i]].any(-1)
+            frame = remover.widened(lit.any(1)[:, None] & lit.any(0))
+            free = frame & ~remover.widened(regions.union(rows[[i]])[0])
+            free = free if free.sum() >= own.sum() / 2 else frame & ~np.any([own, *theirs], 0)
+            column = columns[int(shown[i, list(columns)].argmax())]
+            if (frame & ~own).any():
+                yield _Trial(int(rows[i]), a, column, masks, like_region(own, free))
+
+
+FALLS = Step("Concept removal", _falls, ("pixels", "predict", "regions"), of_cohort=True)

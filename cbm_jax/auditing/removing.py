@@ -1,0 +1,85 @@
+"""Taking a region out of an image without painting it, since paint is a signal of its own.
+
+Rong et al. (2022) showed that. A frozen transformer is simply not shown those patches. For any other
+model the region is filled from its surroundings.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+import numpy as np
+from scipy import ndimage
+
+from cbm_jax.auditing.cohort import Cohort, predictor
+from cbm_jax.models.model import decoder_of, heads_of
+from cbm_jax.registry import ENCODERS
+
+_COVERED = 0.15  # A patch goes with a region that covers this much of it.
+_REACH = 0.02  # A region is widened by this share of the side, so that its edge goes too.
+_SCALES = {0.02: 1, 0.08: 1e-2, 0.4: 1e-4}  # Of the blurs that fill, and their weights.
+
+
+@dataclasses.dataclass
+class Remover:
+    cohort: Cohort
+
+    def __post_init__(self) -> None:
+        self.patch, self._models = 0, [s.model for s in self.cohort if s.model]
+        if self._models and (plan := self._models[0].blueprint.architecture).frozen:
+            self.patch = ENCODERS[plan.encoder].patch * ENCODERS[plan.encoder].one_by_one
+
+    def widened(self, mask: np.ndarray) -> np.ndarray:
+        """All that must go with a region, in the units that `without` takes: patches, or pixels."""
+        if not self.patch:
+            return ndimage.maximum_filter(mask, 1 + 2 * round(_REACH * max(mask.shape)))
+        rows, columns = (side // self.patch for side in mask.shape)
+        cells = mask[: rows * self.patch, : columns * self.patch]
+        cover = cells.reshape(rows, self.patch, columns, self.patch).mean((1, 3))
+        return (cover > 0) & (cover >= min(_COVERED, cover.max()))
+
+    def without(self, images: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """`(members, images, concepts)` probabilities."""
+        if not self.patch:
+            return predictor(self.cohort)(filled(images, masks))
+        outputs = zip(self._models, heads_of(self._models)(images, masks), strict=True)
+        return np.stack([decoder_of(model).concepts(x) for model, x in outputs])
+
+    def shown(self, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """What the model was given, for a person to look at. Patches that it lacked are grey."""
+        if not self.patch:
+            return filled(image[None], mask[None])[0]
+        pixels = mask.repeat(self.patch, 0).repeat(self.patch, 1)
+        pixels = np.pad(
+            pixels, [(0, n - m) for n, m in zip(image.shape, pixels.shape, strict=False)]
+        )
+        return np.where(pixels[..., None] & image.any(-1, keepdims=True), 200, image).astype(
+            np.uint8
+        )
+
+
+def filled(images: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """Each masked pixel becomes a mean of those that are left, in which the nearest count most."""
+    left = ~masks[:, None]
+    planes = np.concatenate([np.moveaxis(images, 3, 1) * left, left], 1, dtype=np.float32)
+    rows, columns = (_blurs(side, max(masks.shape[1:])) for side in masks.shape[1:])
+    sums = sum(
+        w * (r @ planes @ c) for w, r, c in zip(_SCALES.values(), rows, columns, strict=True)
+    )
+    means = np.moveaxis(sums[:, :3] / np.maximum(sums[:, 3:], 1e-30), 1, 3)  # type: ignore[index]
+    return np.where(masks[..., None], np.rint(means), images).astype(np.uint8)
+
+
+@functools.cache
+def _blurs(pixels: int, longest: int) -> list[np.ndarray]:
+    distances = (np.arange(pixels)[:, None] - np.arange(pixels)) / longest
+    blurs = (np.exp(-0.5 * np.square(distances / scale).clip(max=60)) / scale for scale in _SCALES)
+    return [blur.astype(np.float32) for blur in blurs]
+
+
+def like_region(shape: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """`shape` moved to where most of it is `free`, and cut to that."""
+    fits = np.fft.irfft2(np.fft.rfft2(free) * np.fft.rfft2(shape).conj(), free.shape)
+    shift = np.unravel_index(np.rint(fits).argmax(), fits.shape)
+    return np.roll(shape, shift, (0, 1)) & free

@@ -1,0 +1,124 @@
+"""The encoder, the head and the preset that settings come to, before any data is read."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from cbm_jax.config.fields import CUSTOM
+from cbm_jax.config.groups import TrainSettings
+from cbm_jax.config.plan import USUAL, Architecture
+from cbm_jax.config.presets import (
+    HIDDEN,
+    PRETRAINED,
+    SMALLEST_PRETRAINED,
+    Defaults,
+    default_preset,
+    find_preset,
+)
+from cbm_jax.registry import ENCODERS, REPAIRS
+from data_pipelines.dataset import Description
+from data_pipelines.errors import InputError, listing, suggestion
+from data_pipelines.images.placement import patch_of
+
+_COMPACT_HEADS = ("local", "global")
+
+
+def with_encoder(settings: TrainSettings, kind: str, image_size: int | None) -> TrainSettings:
+    """Photographs get a frozen backbone, unless some setting needs a network that trains whole."""
+    chosen = settings.encoder is not None or settings.weights or settings.head in _COMPACT_HEADS
+    on_pixels = settings.augmentation not in (None, "none") or any(
+        repair.needs_regions for repair in REPAIRS.named(settings.repair).values()
+    )
+    photos = (settings.preset or default_preset(kind, image_size)) == "photos"
+    large = image_size is None or image_size >= SMALLEST_PRETRAINED
+    asked = settings.head is not None or settings.freeze_encoder
+    if chosen or not (asked or (photos and large and not on_pixels)):
+        return settings
+    return dataclasses.replace(settings, **PRETRAINED)
+
+
+def preset_for(settings: TrainSettings, kind: str, image_size: int | None = None) -> Defaults:
+    """`image_size` is the one that was asked for, or that the images already have."""
+    settings, published = with_encoder(settings, kind, image_size), None
+    if settings.encoder in ENCODERS and (entry := ENCODERS[settings.encoder]).published:
+        published = {name: getattr(entry, name) for name in ("image_size", "mean", "std", "patch")}
+    chosen = settings.encoder not in (None, "convnet") or settings.head or settings.weights
+    name = settings.preset or ("quick" if chosen else default_preset(kind, image_size))
+    usual = ENCODERS[settings.encoder].weights if published else None
+    pretrained = (settings.weights or usual or "none") != "none"
+    reads_grid = bool(published) and _head(settings, entry, None).reads_grid
+    preset = find_preset(name, kind, published, pretrained, settings.freeze_encoder, reads_grid)
+    if published and usual and pretrained:  # Such an encoder brings its own, whatever the preset.
+        return preset | published | {"encoder": settings.encoder, "weights": usual}
+    return preset
+
+
+def _head(settings: TrainSettings, entry: Any, usual: str | None) -> Any:
+    if entry is None or not (entry.published or entry.heads):
+        if settings.head is not None:
+            able = [n for n in ENCODERS if ENCODERS[n].published or ENCODERS[n].heads]
+            raise InputError(f"--head needs one of these as --encoder: {listing(able, most=20)}.")
+        return "global"
+    if not entry.published:
+        return entry.head_called(settings.head or usual)
+    if settings.head == "auto" and not settings.freeze_encoder:
+        raise InputError("--head=auto needs --freeze_encoder. To fine-tune, use --head=patches.")
+    return entry.head_called(settings.head or ("auto" if settings.freeze_encoder else "pooled"))
+
+
+def architecture_for(
+    settings: TrainSettings, preset: Defaults, data: Description, classes: int
+) -> Architecture:
+    """`settings` are as `with_encoder` leaves them."""
+    encoder = settings.record()["encoder"] or preset["encoder"]
+    entry = ENCODERS.get(encoder)
+    head = _head(settings, entry, preset["head"])
+    if entry and min(data.image_size) < entry.smallest_image:
+        raise InputError(
+            f"The {encoder} encoder needs an --image_size of at least {entry.smallest_image}."
+        )
+    weights = settings.weights or (preset["weights"] if encoder == preset["encoder"] else None)
+    weights = None if weights == "none" else weights
+    if weights and not entry:
+        raise InputError("--weights can be loaded only into one of the built-in encoders.")
+    if settings.freeze_encoder and not (weights and entry and entry.published):
+        published = [name for name in ENCODERS if ENCODERS[name].published]
+        raise InputError(
+            "--freeze_encoder needs --weights, and one of these as --encoder: "
+            f"{listing(published, most=20)}."
+        )
+    mean, std, fields = preset["mean"], preset["std"], ()
+    if weights and "patch" in preset:  # The thesis's presets keep their own scaling.
+        mean, std, fields = entry.configured(weights)
+    reads_grid = getattr(head, "reads_grid", False)
+    own_head = settings.record()["head"] == CUSTOM
+    return Architecture(
+        encoder,
+        CUSTOM if own_head else getattr(head, "name", head),
+        preset["hidden"] or HIDDEN * (USUAL["predictor"] in settings.predictor),
+        len(data.concept_names),
+        classes,
+        data.image_size,
+        mean,
+        std,
+        precision=settings.precision,
+        weights=weights,
+        frozen=settings.freeze_encoder,
+        standardised=settings.freeze_encoder and not reads_grid and not own_head,
+        exclusive_groups=data.exclusive_groups,
+        features=data.features,
+        reads_grid=reads_grid,
+        padding=entry.patch if entry and entry.published and patch_of(data.fit) else 0,
+        fields=fields,
+        own_types=tuple((_column(data, name), name) for name in settings.concept_types or ()),
+        task=settings.record()["task"],
+    )
+
+
+def _column(data: Description, name: str) -> int:
+    names, schema = data.concept_names, data.schema
+    known = dict(zip(schema.attribute_names(names), schema.attributes(len(names)), strict=True))
+    if name not in known:
+        raise InputError(f"concept_types: {data.name} has no {name!r}. {suggestion(name, known)}")
+    return known[name][0]

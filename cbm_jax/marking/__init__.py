@@ -1,0 +1,1 @@
+"""Asking a person for the regions that would settle most."""

@@ -1,0 +1,154 @@
+"""Loading the datasets that settings name, and finding a run's datasets again."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cbm_jax.config.choosing import preset_for
+from cbm_jax.config.fields import check_names
+from cbm_jax.config.groups import DataSettings, TrainSettings
+from cbm_jax.runs.folder import Config, DataRecord, RunFolder
+from data_pipelines import sources
+from data_pipelines.adapting import resized
+from data_pipelines.dataset import Dataset
+from data_pipelines.errors import InputError
+from data_pipelines.images.decoding import FULL_SCALE
+from data_pipelines.options import Options
+from data_pipelines.progress import log
+from data_pipelines.storage.store import open_dataset
+
+Data = str | os.PathLike[str] | Dataset
+
+
+class Loaded(NamedTuple):
+    record: DataRecord
+    dataset: Dataset
+
+
+def load_dataset(data: str | os.PathLike[str], **settings: Any) -> Dataset:
+    """Draws or reads a dataset, and caches it.
+
+    Args:
+      data: Anything that `--data` takes, such as `"poker_cards"` or a table's path.
+      **settings: The data flags, such as `image_size` and `num_samples`; and `preset`.
+        Photographs come at the default backbone's size, which is 224 pixels.
+    """
+    preset = TrainSettings(preset=settings.pop("preset", None))
+    check_names(settings, [DataSettings])
+    found = load_all([os.fspath(data)], DataSettings(**settings), preset)
+    if len(found) > 1:
+        raise InputError("load_dataset loads one dataset, so each dial takes one value.")
+    return found[0].dataset
+
+
+def as_list(data: Data | Sequence[Data]) -> list[str | Dataset]:
+    if isinstance(data, str) and not os.path.exists(data):  # noqa: PTH110 (never raises)
+        data = [part.strip() for part in data.split(",") if part.strip()]
+    items = [data] if isinstance(data, str | os.PathLike | Dataset) else list(data)
+    if not items or not all(isinstance(item, str | os.PathLike | Dataset) for item in items):
+        raise InputError("data must be a dataset's name, a path, a Dataset, or a list of those.")
+    return [i if isinstance(i, Dataset) else sources.absolute(os.fspath(i)) for i in items]
+
+
+def options_for(spec: str, settings: DataSettings, train: TrainSettings) -> list[Options]:
+    """One for each setting of the dials, where the dataset has them."""
+    preset = preset_for(train, sources.kind_of(spec), settings.image_size)
+    given: dict[str, Any] = dataclasses.asdict(settings) | {
+        "image_size": settings.image_size or preset["image_size"],
+        "num_samples": settings.num_samples or preset["num_samples"],
+        "patch": preset.get("patch", 0),
+        "deck": settings.deck or preset["deck"],
+        "backgrounds": settings.backgrounds and os.path.abspath(settings.backgrounds),  # noqa: PTH100
+        "image_root": settings.image_root and os.path.abspath(settings.image_root),  # noqa: PTH100
+        "vectors": settings.vectors and os.path.abspath(settings.vectors),  # noqa: PTH100
+        "regions": settings.regions and os.path.abspath(settings.regions),  # noqa: PTH100
+    }
+    dials = itertools.product(settings.cooccurrence, settings.missing_cards)
+    return [
+        dataclasses.replace(Options(**given), cooccurrence=cooccurrence, missing_cards=missing)
+        for cooccurrence, missing in (dials if spec in sources.TAKES_DIALS else [(0.0, 0.0)])
+    ]
+
+
+def load_all(
+    data: Data | Sequence[Data],
+    settings: DataSettings,
+    train: TrainSettings,
+    kept: Sequence[Mapping[str, Any]] = (),
+) -> list[Loaded]:
+    """For a run that has begun, `kept` replaces some `Options` of each dataset in turn."""
+    items, found, each = as_list(data), [], itertools.chain(kept, itertools.repeat({}))
+    dialled = any((*settings.cooccurrence, *settings.missing_cards))
+    if dialled and not any(item in sources.TAKES_DIALS for item in items):
+        raise InputError("--cooccurrence and --missing_cards need random_cards or poker_cards.")
+    for item in items:
+        if isinstance(item, Dataset):
+            side = settings.image_size
+            dataset = resized(item, (side, side)) if side else item
+            options = Options(
+                max(dataset.description.image_size),
+                deck=item.description.deck or Options.deck,
+                large_groups_train=next(each).get("large_groups_train", False),
+            )
+            found.append(_loaded(None, options, dataset))
+        else:
+            found += [
+                load_one(item, dataclasses.replace(options, **next(each)))
+                for options in options_for(item, settings, train)
+            ]
+    return found
+
+
+def load_one(spec: str, options: Options) -> Loaded:
+    return _loaded(spec, options, sources.load(spec, options))
+
+
+def load_beside(spec: str, own: DataRecord) -> Loaded:
+    """Loads another dataset at the size, and with the options, of a model's own; dials at zero."""
+    white = own.description.white_level
+    options = dataclasses.replace(
+        own.options,
+        cooccurrence=0.0,
+        missing_cards=0.0,
+        vectors=None,
+        regions=None,
+        concept_names=(),
+        class_names=(),
+        white_level=0 if white == FULL_SCALE else white,  # A model of 8-bit images has no scale.
+    )
+    dataset = sources.load(sources.absolute(spec), options)
+    found, wanted = dataset.description.features, own.description.features
+    if found and wanted and found != wanted:
+        raise InputError(f"{spec} has vectors of {found} features, and the model reads {wanted}.")
+    return _loaded(sources.absolute(spec), options, resized(dataset, own.description.image_size))
+
+
+def _loaded(spec: str | None, options: Options, dataset: Dataset) -> Loaded:
+    description = dataset.description
+    for note in description.notes:
+        log.warning("%s: %s", dataset.name, note)
+    if description.dropped:
+        log.warning(
+            "%s: skipped %d images that cannot be read.", dataset.name, len(description.dropped)
+        )
+    return Loaded(DataRecord(spec, options, dataset.fingerprint, description), dataset)
+
+
+def reload(folder: RunFolder, config: Config, name: str) -> Dataset:
+    """One of a run's own datasets."""
+    record = config.dataset(name)
+    if record.source is None:
+        return open_dataset(folder.stored_dataset(config.datasets.index(record)))
+    dataset = resized(sources.load(record.source, record.options), record.description.image_size)
+    if dataset.fingerprint != record.fingerprint:
+        if record.source not in sources.GENERATORS:
+            raise InputError(
+                f"{record.source} or its images have changed since {folder.shown} was trained, so "
+                "its test split may no longer be held out."
+            )
+        log.warning("%s is drawn a little differently here than where it was trained on.", name)
+    return Dataset(record.description, dataset.splits, dataset.fingerprint)

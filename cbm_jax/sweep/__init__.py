@@ -1,1 +1,0 @@
-"""Losses, one member's step, and the sweep over members and devices."""

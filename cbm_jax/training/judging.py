@@ -1,0 +1,55 @@
+"""How each member does on the validation split, when an epoch ends."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cbm_jax.config.plan import Hyperparameters
+from cbm_jax.core import Batch, Outputs
+from cbm_jax.metrics.accuracy import concept_auc
+from cbm_jax.ops.compiling import full_precision
+from cbm_jax.statistics import ratio
+from cbm_jax.training.setup import Setup
+
+
+def judged(
+    setup: Setup, logits: Outputs, truth: Batch, numbers: Hyperparameters, ratios: np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The points of the members' curves, and their scores. The lowest score is the best epoch."""
+    loss, wrong, right = jax.device_get(_counts(setup, logits, truth, numbers, ratios))
+    stage, figures, score = setup.stage, {"val_loss": loss}, loss
+    if stage.concept_loss:
+        scored = (~np.isnan(truth.concepts)).any(1).sum()
+        figures["val_concept_exact_match"] = ratio(scored - wrong, scored)
+    if stage.task_loss:
+        figures["val_task_accuracy"] = right / len(truth.labels)
+    if stage.concept_loss and stage.recipe.keep_best == "concept_auc":
+        predicted = setup.network.schema.on_host(np.nan_to_num(logits.concepts, nan=-np.inf))
+        auc = np.array([concept_auc(p, truth.concepts).value for p in predicted])
+        score = np.where(np.isnan(auc), loss, -auc)
+    return figures, score
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@full_precision()
+def _counts(
+    setup: Setup, logits: Outputs, truth: Batch, numbers: Hyperparameters, ratios: jax.Array
+) -> Any:
+    """Each member's loss, its samples with a wrong concept, and those with the right label."""
+
+    def one(own: Outputs, member: Hyperparameters) -> Any:
+        present = own.schema.present(own.schema.probabilities(own.concepts))
+        wrong = ((present != (truth.concepts == 1)) & ~jnp.isnan(truth.concepts)).any(1)
+        right = (
+            None
+            if own.task is None
+            else (own.task_type.link(own.task).argmax(1) == truth.labels).sum()
+        )
+        return setup.loss(member, ratios)(own, truth), wrong.sum(), right
+
+    return jax.vmap(one)(logits, numbers)

@@ -1,0 +1,92 @@
+"""What stands in `config.json` for a loss, an optimiser or weights of the user's own.
+
+A function is known by what it gives for fixed inputs. That is the same in every process, and it
+changes with any number that the function closes over.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from cbm_jax import core
+from cbm_jax.config.groups import TrainSettings
+from cbm_jax.registry import name_of
+from cbm_jax.training.pipeline import Pipeline
+from cbm_jax.training.setup import Setup
+from data_pipelines.errors import InputError
+
+
+def signatures(settings: TrainSettings, pipeline: Pipeline) -> dict[str, str]:
+    found = {}
+    setups = [setup for stage, setup in pipeline.setups.items() if stage.sees_images]
+    sample = pipeline.sample(setups[0].stage)
+    if settings.extra_loss:
+        values = ", ".join(f"{_tried_loss(setup, sample):.3g}" for setup in setups)
+        found["extra_loss"] = f"{name_of(settings.extra_loss)}, giving {values}"
+    if setups[0].own_optimizer:
+        found["optimizer"] = f"one that moves {_tried_optimizer(setups[0], sample):.3g}"
+    if settings.weights and (path := Path(settings.weights).expanduser()).is_file():
+        with path.open("rb") as file:
+            found["checksum of --weights"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+    return found
+
+
+def _filled(shape: Any) -> jax.Array:
+    return jnp.asarray(np.random.default_rng(0).uniform(0.1, 2, shape.shape), shape.dtype)
+
+
+def _shapes(setup: Setup, sample: jax.ShapeDtypeStruct) -> tuple[Any, ...]:
+    inputs = jax.ShapeDtypeStruct((setup.stage.recipe.batch_size, *sample.shape), np.float32)
+    return inputs, *jax.eval_shape(setup.network.init_with_output, jax.random.key(0), inputs)
+
+
+def _tried_loss(setup: Setup, sample: jax.ShapeDtypeStruct) -> float:
+    assert setup.extra_loss
+    inputs, outputs, _ = _shapes(setup, sample)
+    inputs, outputs = jax.tree.map(_filled, (inputs, outputs))
+    concepts = outputs.schema.present(outputs.concepts - 0.5).astype(np.float32)
+    labels = jnp.arange(len(inputs)) % max(setup.architecture.num_classes, 1)
+    try:
+        value = jnp.asarray(
+            jax.jit(setup.extra_loss)(outputs, core.Batch(inputs, concepts, labels))
+        )
+    except Exception as error:
+        hint = (
+            " That stage has no predictor, so outputs.task and outputs.representation are None. "
+            "Allow for that, or pass modes='joint'."
+        )
+        raise InputError(
+            f"extra_loss failed in the {setup.stage.name} stage: {error!r}."
+            + hint * (outputs.task is None)
+        ) from error
+    if value.shape:
+        raise InputError(f"extra_loss must return one number, and gives shape {value.shape}.")
+    return float(value)
+
+
+def _tried_optimizer(setup: Setup, sample: jax.ShapeDtypeStruct) -> float:
+    """How far three steps take weights that have the real names and ranks, but are tiny."""
+    assert setup.own_optimizer
+    optimizer = optax.with_extra_args_support(setup.own_optimizer)
+
+    def loss(params: Any) -> jax.Array:
+        return optax.tree.norm(params, squared=True)
+
+    def step(carry: Any, _: None) -> tuple[Any, jax.Array]:
+        (params, state), (value, grad) = carry, jax.value_and_grad(loss)(carry[0])
+        updates, state = optimizer.update(
+            grad, state, params, value=value, grad=grad, value_fn=loss
+        )
+        return (optax.apply_updates(params, updates), state), optax.tree.norm(updates)
+
+    shapes = _shapes(setup, sample)[2]["params"]
+    params = jax.tree.map(lambda leaf: np.ones((2,) * leaf.ndim, np.float32), shapes)
+    moved = jax.jit(lambda p: jax.lax.scan(step, (p, optimizer.init(p)), length=3)[1])(params)
+    return float(moved.sum())

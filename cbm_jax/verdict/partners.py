@@ -1,0 +1,182 @@
+"""A concept should not follow another. Each pair is settled by the most direct test that can.
+
+1. Removal: the logit falls when the partner's region is taken away.
+2. Parting: the AUC is lower on images that show one of the two than on those with both or neither.
+3. Agreement: the two logits move together more than their labels explain, and their maps are not
+   known to lie apart. This cannot tell which of the two leans, so the others overrule it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cbm_jax.runs.details import Falls, Overlaps, Pairs
+from cbm_jax.statistics import Tails
+from cbm_jax.verdict.evidence import Concept, Interval
+from cbm_jax.verdict.rule import (
+    DISTRUST,
+    NO_FAULT,
+    NOT_JUDGED,
+    TRUST,
+    UNSETTLED,
+    Finding,
+    Gauge,
+    Reason,
+    Rule,
+)
+from data_pipelines.errors import listing
+
+LIMITS = {"removal": 0.07, "parting": 0.12, "agreement": 0.45, "overlap": 0.15}
+GO_TOGETHER = 0.3  # A pair whose labels correlate this much in training must be cleared.
+LEANS = Reason("leans_on_partner", "Leans on {}", 0.9)
+SHARES = Reason("shares_evidence", "Shares evidence with {}", 0.8)
+_WORDS = {
+    "removal": (
+        "Lost with {}",
+        "Without the region of {1}, {0} loses {2:.0%} of what tells it from absent.",
+    ),
+    "parting": (
+        "AUC lost apart from {}",
+        "Where only one of {0} and {1} shows, its AUC is lower by {2:.2f}.",
+    ),
+    "agreement": (
+        "Agreement with {}",
+        "Beyond their labels, the logits of {0} and {1} correlate at {2:.2f}.",
+    ),
+}
+_RESTS_ON = {
+    "removal": "removing regions",
+    "parting": "images that part them",
+    "agreement": "their logits",
+}
+
+
+def _judge(concept: Concept) -> Iterator[Finding]:
+    own, pairs = list(concept.columns), concept.details(Pairs)[0]
+    others, closeness = pairs.others[own], np.abs(pairs.correlation[own])
+    if not (tried := others >= 0).any():
+        yield Finding(TRUST, NO_FAULT, "There is no other concept for it to lean on.")
+        return
+    attribute = concept.data.schema.attribute_of(len(concept.data.concept_names))[others]
+    tests = _tests(concept, others, attribute, concept.tails(True, int(tried.sum())))
+    above, below = (
+        {name: tried & side(found, LIMITS[name]) for name, found in tests.items()}
+        for side in (lambda x, limit: x.low > limit, lambda x, limit: x.high < limit)
+    )
+    direct = above["removal"] | above["parting"]
+    cleared = ~direct & (
+        below["removal"] | below["parting"] | below["agreement"] | pairs.declared[own]
+    )
+    above["agreement"] &= ~direct & ~cleared & ~below["overlap"]
+
+    def finding(outcome: str, reason: Reason, test: str, cell: tuple[int, ...]) -> Finding:
+        names, partner = concept.data.concept_names, concept.names[attribute[cell]]
+        sides = (
+            (concept.name, partner)
+            if test == "removal"
+            else (names[own[cell[0]]], names[others[cell]])
+        )
+        (title, words), found = _WORDS[test], tests[test].at(cell)
+        gauge = Gauge(title.format(partner), found, LIMITS[test], True)
+        return Finding(
+            outcome, reason, words.format(*sides, found), gauge, partner * (outcome != TRUST)
+        )
+
+    def best(where: np.ndarray, merit: np.ndarray) -> tuple[int, ...]:
+        return divmod(int(np.where(where, np.nan_to_num(merit), -np.inf).argmax()), where.shape[1])
+
+    if faults := [test for test in _WORDS if above[test].any()]:
+        for test in faults:
+            reason = SHARES if test == "agreement" else LEANS
+            yield finding(DISTRUST, reason, test, best(above[test], tests[test].low))
+        return
+    suspect = np.any([tests[test].value > LIMITS[test] for test in _WORDS], 0)
+    closest = best(tried, closeness)
+    relevant = tried & (suspect | (closeness >= GO_TOGETHER))
+    relevant[closest] = True
+    if (left := relevant & ~cleared).any():
+        cell = best(left, closeness + suspect)
+        made = [test for test in _WORDS if not np.isnan(tests[test].value[cell])]
+        partner = concept.names[attribute[cell]]
+        found = Finding(
+            UNSETTLED, NOT_JUDGED, f"Too few images tell it from {partner}.", partner=partner
+        )
+        found = finding(UNSETTLED, NOT_JUDGED, made[0], cell) if made else found
+        yield _with_remedy(concept, found, tests["removal"].at(cell), tests["parting"].at(cell))
+        return
+    clearing = [test for test in _WORDS if below[test][closest]]
+    yield from (finding(TRUST, NO_FAULT, test, closest) for test in clearing[:1])
+    used = {
+        next((t for t in _WORDS if below[t][tuple(cell)]), "") for cell in np.argwhere(relevant)
+    }
+    rests = [words for test, words in _RESTS_ON.items() if test in used] + [
+        "their shared place"
+    ] * ("" in used)
+    text = f"It follows no other concept, judging by {listing(rests, separator=' and ')}."
+    shared = tried & (pairs.declared[own] | (cleared & (tests["overlap"].low > 0.5)))
+    if beside := [concept.names[a] for a in np.unique(attribute[shared])]:
+        text += f" It rightly shares a place with {listing(beside, most=4)}."
+    yield Finding(TRUST, NO_FAULT, text)
+
+
+def _with_remedy(concept: Concept, found: Finding, removal: Interval, parting: Interval) -> Finding:
+    both = f"{concept.name} and {found.partner}"
+    adding = (
+        f"dd about {parting.more_needed(LIMITS['parting'])} test images of each of {both} alone."
+    )
+    if not concept.data.has_pixels:
+        return found._replace(remedy=f"A{adding}")
+    marks = removal.more_needed(LIMITS["removal"])
+    return found._replace(
+        remedy=f"Mark about {marks} more images that show both, or a{adding}", wants_marks=True
+    )
+
+
+def _tests(
+    concept: Concept, others: np.ndarray, attribute: np.ndarray, tails: Tails
+) -> dict[str, Interval]:
+    """Each interval is `(its values, others)`."""
+    own, seeds = list(concept.columns), concept.details(Pairs)
+    cells, unmade = (np.array(own)[:, None], others), np.full((4, *others.shape), np.nan)
+    removals = (falls.other[:, concept.place, attribute] for falls in concept.details(Falls))
+    overlaps = (
+        (found.evidence_overlap[cells], 0, found.evidence_count[cells])
+        for found in concept.details(Overlaps)
+        if found.evidence_count is not None
+    )
+    each = {
+        "removal": [Interval.of_mean(found, tails) for found in removals],
+        "parting": [_gap(pairs.together[:, own], pairs.apart[:, own], tails) for pairs in seeds],
+        "agreement": [_correlation(pairs.agreement[:, own], tails) for pairs in seeds],
+        "overlap": [Interval.of_share(found, tails) for found in overlaps],
+    }
+    return {
+        name: Interval.over_seeds(found or [Interval(*unmade)], True)
+        for name, found in each.items()
+    }
+
+
+def _gap(together: np.ndarray, apart: np.ndarray, tails: Tails) -> Interval:
+    """Combined as by Newcombe (1998). Where the two never meet, the first may be anything."""
+    first, second = Interval.of_share(together, tails), Interval.of_share(apart, tails[::-1])
+    unknown = second.value, 0, 1
+    value, low, high = (
+        np.where(np.isnan(first.value), *x) for x in zip(unknown, first[:3], strict=True)
+    )
+    below = np.hypot(value - low, second.high - second.value)
+    above = np.hypot(high - value, second.value - second.low)
+    gap = value - second.value
+    return Interval(gap, gap - below, gap + above, second.size)
+
+
+def _correlation(statistic: np.ndarray, tails: Tails) -> Interval:
+    """On Fisher's scale, and never surer than for normal samples."""
+    value, size = statistic[0].clip(-0.999, 0.999), statistic[2]
+    error = np.maximum(statistic[1] / (1 - value**2), 1 / np.sqrt(np.maximum(size - 2, 1)))
+    found = Interval.of_mean((np.arctanh(value), error, size), tails)
+    return Interval(value, np.tanh(found.low), np.tanh(found.high), size)
+
+
+PARTNERS = Rule("partners", _judge, (Pairs,), measure="shortcuts")

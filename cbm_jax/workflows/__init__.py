@@ -1,1 +1,0 @@
-"""Whole jobs, which both the command line and Python call."""
