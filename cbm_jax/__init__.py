@@ -11,7 +11,7 @@ from cbm_jax._version import __version__
 
 if TYPE_CHECKING:
     from cbm_jax import attribution, core, metrics, ops, repair, verdict
-    from cbm_jax.api import audit, compare, load_model, report, run, train
+    from cbm_jax.api import audit, compare, load_model, repair_run, report, run, train
     from cbm_jax.autolabel.job import label
     from cbm_jax.autolabel.labels import label_images
     from cbm_jax.foreign.job import audit_model, score
@@ -43,6 +43,7 @@ __all__ = [
     "ops",
     "prepare_study",
     "repair",
+    "repair_run",
     "report",
     "run",
     "score",
@@ -64,7 +65,7 @@ _HOMES = {
     **dict.fromkeys(
         ("import_encoder", "import_model", "import_weights"), "cbm_jax.models.importing"
     ),
-    **dict.fromkeys(("audit", "load_model", "run", "train"), "cbm_jax.api"),
+    **dict.fromkeys(("audit", "load_model", "repair_run", "run", "train"), "cbm_jax.api"),
 }
 
 

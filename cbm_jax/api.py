@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 from cbm_jax.auditing.job import audit_run
 from cbm_jax.concluding import conclude
-from cbm_jax.config.commands import AUDIT, DEFAULT_OUT, TRAIN, CompareSettings
+from cbm_jax.config.commands import AUDIT, DEFAULT_OUT, TRAIN, CompareSettings, RepairSettings
 from cbm_jax.config.fields import check_names
 from cbm_jax.config.groups import (
     DEFAULT_DATA,
@@ -26,18 +27,21 @@ from cbm_jax.config.groups import (
 from cbm_jax.metrics.task import positive_class
 from cbm_jax.models.model import Model
 from cbm_jax.models.own import OWN_SETTINGS, OwnParts
+from cbm_jax.registry import REPAIRS
 from cbm_jax.reporting.comparison import PAGE, write_comparison
 from cbm_jax.reporting.differences import Comparison
 from cbm_jax.reporting.page import write_report
 from cbm_jax.reporting.summary import Summary
 from cbm_jax.reporting.terminal import accuracy_tables
 from cbm_jax.reporting.text import printable
-from cbm_jax.runs.datasets import Data
+from cbm_jax.runs.datasets import Data, reload, with_regions
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.hosts import compiling_into, is_primary, on_all_hosts, working_in
 from cbm_jax.runs.results import Results, read_results
 from cbm_jax.runs.trained import TrainedRun
+from cbm_jax.training.amending import amend
 from cbm_jax.training.job import Job
+from cbm_jax.verdict import TRUST
 from data_pipelines import sources
 from data_pipelines.buckets import locate, resolve
 from data_pipelines.errors import InputError
@@ -99,6 +103,42 @@ def audit(out: Folder = DEFAULT_OUT, **settings: Any) -> list[dict[str, Any]]:
         trained = TrainedRun(folder, own)
         with working_in(folder):
             return _audit(trained, wanted, report=False).table()
+
+
+def repair_run(out: Folder = DEFAULT_OUT, regions: Folder | None = None, **settings: Any) -> Path:
+    """Repairs the doubted concepts of an audited run, and reports before and after.
+
+    The original models stay. `load_model(out, repair="auto")` gives a repaired one.
+
+    Args:
+      out: The run folder. The marks from `cbm-jax mark` are read from it.
+      regions: Regions from another tool, in any form that `--regions` takes.
+      **settings: `repair` and `marked_images`; any flag of `cbm-jax audit`, in place of the last
+        audit's; and any objects of your own, as to `audit`.
+
+    Returns:
+      The run folder.
+    """
+    own, folder = OwnParts.of(_own_settings(settings)), RunFolder(out)
+    check_names(settings.keys() - set(OWN_SETTINGS), (RepairSettings, *AUDIT[:-1]))
+    asked, before = RepairSettings.pick(settings | {"regions": regions}), read_results(folder)
+    wanted, [repair] = (
+        _Wanted.pick(before.settings | settings),
+        REPAIRS.named([asked.repair]).values(),
+    )
+    with on_all_hosts(ClusterSettings(), folder), working_in(folder):
+        trained = TrainedRun(folder, own)
+        config, experiments = with_regions(trained.config, asked.regions), []
+        panels = Summary(before, wanted.verdict.rules).panels
+        for index, plan in enumerate(config.experiments):
+            first = next(p for p in panels if p.lead.cards[0].identity["dataset"] == plan.dataset)
+            originals = (group for group in first.encoders if not group.is_repaired)
+            doubted = {v.place for group in originals for v in group.verdicts if v.outcome != TRUST}
+            data = reload(folder, config, plan.dataset)
+            experiments.append(amend(trained, index, data, repair, doubted, asked.marked_images))
+        folder.write_config(dataclasses.replace(config, experiments=tuple(experiments)))
+        _audit(TrainedRun(folder, own), wanted, report=True)
+    return folder.shown
 
 
 def report(out: Folder = DEFAULT_OUT, *, rules: Any = ()) -> Path:

@@ -22,18 +22,26 @@ _MOST_SHOWN = 12
 def conclude(folder: RunFolder, audit: Audit, rules: Sequence[Rule], report: bool = True) -> None:
     """A report that is there already is always written again, so that none is stale."""
     summary = Summary(audit.results, rules)
-    for group in (group for panel in summary.panels for group in panel.encoders):
-        _add_exhibits(folder, audit, group)
+    for panel in summary.panels:
+        for group in panel.encoders:
+            _add_exhibits(folder, audit, group, panel.repairs_of(group)[0])
     write_to_mark(folder, summary, audit.datasets)
     if report or folder.report.exists():
         write_report(folder, rules)
 
 
-def _add_exhibits(folder: RunFolder, audit: Audit, group: Group) -> None:
+def _add_exhibits(folder: RunFolder, audit: Audit, group: Group, original: Group) -> None:
     places, card = {v.name: v.place for v in group.verdicts}, group.cards[0]
-    wanted = {v.place: places.get(v.partner) for v in group.having(DISTRUST)[:_MOST_SHOWN]}
-    if not wanted or group.first(Exhibits) or not group.data.has_pixels:
+    faulty, mended = (
+        {v.place: places.get(v.partner) for v in own.having(DISTRUST)[:_MOST_SHOWN]}
+        for own in (group, original)
+    )
+    mended = {} if group is original else mended
+    if not (faulty or mended) or group.first(Exhibits) or not group.data.has_pixels:
         return
     if (subject := audit.subject(card)) and subject.predict:
-        scores = Scores.joined([card.scores, Scores.of(exhibits(subject, wanted))])
+        pictures = exhibits(
+            subject, faulty, audit.subject(original.cards[0]) if mended else None, mended
+        )
+        scores = Scores.joined([card.scores, Scores.of(pictures)])
         save_card(folder.arrays / card.file, dataclasses.replace(card, scores=scores))

@@ -91,6 +91,8 @@ REPAIRS = Table(
     "repair",
     "cbm_jax.repair",
     none="base:NONE",
+    auto="auto:AUTO",
+    refit="refit:REFIT",
     erase="erase:ERASE",
     paste="paste:PASTE",
     guide="guide:GUIDE",

@@ -206,6 +206,13 @@ class Dataset:
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:24]
 
+    @functools.cached_property
+    def key_apart_from_regions(self) -> str:
+        bare = {
+            n: dataclasses.replace(s, regions=None, objects=None) for n, s in self.splits.items()
+        }
+        return Dataset(self.description, bare, self.fingerprint).content_key
+
     def __repr__(self) -> str:
         sizes = "/".join(str(len(self.splits[name])) for name in SPLITS)
         height, width = self.description.image_size
@@ -256,7 +263,7 @@ class Dataset:
           boxes: Likewise, as `x0, y0, x1, y1` in pixels. NaN is no region.
           points: Likewise, as `x, y`. Each stands for a disc.
           point_radius: Of that disc, as a share of the shorter side.
-          regions: A COCO JSON file whose categories are concepts. It needs `files`.
+          regions: Anything that `--regions` takes. It needs `files`.
           files: The name or path of each sample's image.
           groups: For each sample, a value such as a patient's id that must stay in one split.
           categorical: The attributes whose columns, named `attribute=value`, exclude each other;
@@ -299,7 +306,7 @@ class Dataset:
         for kind, found in (("points", points), ("boxes", boxes), ("masks", masks)):
             marks.add(kind, found)
         if regions is not None:
-            notes += marks.add_coco(regions, paths.tolist())
+            notes += marks.add_file(regions, paths.tolist())
 
         def split(rows: np.ndarray) -> Split:
             located, objects = marks.packed(rows, exclusive)

@@ -19,7 +19,7 @@ from data_pipelines.images.decoding import View
 from data_pipelines.images.marking import Mark, draw_marks
 from data_pipelines.images.masks import marked_in
 from data_pipelines.images.shapes import Boxes, Points, Shape, check_pixels
-from data_pipelines.readers.coco import read_coco
+from data_pipelines.readers.region_files import read_regions_file
 from data_pipelines.readers.region_names import region_key, region_owners
 from data_pipelines.regions import Drawn, Regions, index_regions
 
@@ -57,10 +57,10 @@ class Marks:
                 raise InputError(f"{kind}, row {row}: {error}.") from error
         check_pixels(added, kind)
 
-    def add_coco(self, path: str | os.PathLike[str], files: Sequence[str]) -> list[str]:
+    def add_file(self, path: str | os.PathLike[str], files: Sequence[str]) -> list[str]:
         if not files:
             raise InputError("regions needs files: each image's name, as the COCO file has it.")
-        found, notes = read_coco(Path(path), files, self._owners, self._radius)
+        found, notes = read_regions_file(Path(path), files, self._owners, self._radius)
         for row, file in zip(self._rows, files, strict=True):
             marks = found.get(file, ())
             row |= {who: [shape for o, shape in marks if o == who] for who, _ in marks}

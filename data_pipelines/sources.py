@@ -26,8 +26,9 @@ from data_pipelines.readers import (
     user_table,
     vectors,
     yolo,
+    yolo_labels,
 )
-from data_pipelines.readers.coco import read_coco
+from data_pipelines.readers.region_files import read_regions_file
 from data_pipelines.readers.region_names import region_owners
 from data_pipelines.readers.spelling import tidy
 from data_pipelines.readers.split_tables import tables_in
@@ -74,7 +75,9 @@ def absolute(spec: str) -> str:
     if not prefix and is_stored(path):
         return str(path)
     if not prefix and path.is_dir() and "train" not in tables_in(path).values():
-        if found := [file for file in path.iterdir() if file.suffix.lower() in yolo.SUFFIXES]:
+        if found := [
+            file for file in path.iterdir() if file.suffix.lower() in yolo_labels.SUFFIXES
+        ]:
             raise InputError(f"{spec} is a folder. For a YOLO dataset, give --data={found[0]}.")
         raise InputError(
             f"{spec} is a folder, and has no table whose name ends in train, such as "
@@ -102,7 +105,9 @@ def kind_of(spec: str) -> str:
 
 def find_source(spec: str, options: Options) -> Source:
     prefix, path = _parse(absolute(spec))
-    reader = _READERS.get(prefix, yolo if path.suffix.lower() in yolo.SUFFIXES else user_table)
+    reader = _READERS.get(
+        prefix, yolo if path.suffix.lower() in yolo_labels.SUFFIXES else user_table
+    )
     if options.vectors and (reader is not user_table or spec in GENERATORS):
         raise InputError(f"--vectors goes with a table, and {spec} is none.")
     source = GENERATORS[spec](spec, options) if spec in GENERATORS else reader.read(path, options)
@@ -153,14 +158,14 @@ def _with_classes(source: Source, names: tuple[str, ...]) -> Source:
 
 
 def _with_regions(source: Source, options: Options) -> Source:
-    """Adds the regions of a COCO file. They replace any that the same concepts had on an image."""
+    """Adds the regions of `--regions`. They replace any that the same concepts had on an image."""
     description = source.description
     photos = [e.recipe for e in source.examples if isinstance(e.recipe, Photo)]
     if not photos or not description.has_pixels:
         raise InputError(
             f"--regions needs images that lie in files, and {description.name} has none."
         )
-    marks, notes = read_coco(
+    marks, notes = read_regions_file(
         Path(str(options.regions)).expanduser(),
         [str(photo.path) for photo in photos],
         region_owners(description.concept_names, description.concept_groups),

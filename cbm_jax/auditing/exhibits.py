@@ -23,18 +23,52 @@ class _Picture(NamedTuple):
     relevance: np.ndarray | None = None
 
 
-def exhibits(subject: Subject, partners: Mapping[int, int | None]) -> Exhibits:
-    """`partners` gives, for each doubted attribute, the one that it leans on, if any."""
+Partners = Mapping[int, int | None]  # For each attribute to show, the one that it leans on, if any.
+
+
+def exhibits(
+    subject: Subject, partners: Partners, original: Subject | None, mended: Partners
+) -> Exhibits:
+    """For a repaired model, `mended` are shown beside the `original`."""
     found, attributes = Exhibits({}, {}, {}), subject.schema.attributes(subject.concepts.shape[1])
-    for attribute, partner in partners.items():
-        columns = attributes[attribute], () if partner is None else attributes[partner]
-        pictures = [*_map_and_removal(subject, *columns), *_mistakes(subject, *columns)]
+
+    def columns(attribute: int, partner: int | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return attributes[attribute], () if partner is None else attributes[partner]
+
+    strips = {
+        str(pair[0]): [
+            *_map_and_removal(subject, *columns(*pair)),
+            *_mistakes(subject, *columns(*pair)),
+        ]
+        for pair in partners.items()
+    }
+    for pair in mended.items() if original else ():
+        assert original
+        strips[f"changed{pair[0]}"] = list(_changes(original, subject, *columns(*pair)))
+    for name, pictures in strips.items():
         for place, (image, caption, relevance) in enumerate(pictures):
-            key = f"{attribute}.{place}"
+            key = f"{name}.{place}"
             found.images[key], found.captions[key] = _small(image), np.array(caption)
             if relevance is not None:
                 found.maps[key] = _small(relevance.astype(np.float32))
     return found
+
+
+def _changes(
+    before: Subject, after: Subject, own: tuple[int, ...], theirs: tuple[int, ...]
+) -> Iterator[_Picture]:
+    """The first test images that show it, with its partner if any do. None is picked by its map."""
+    truth = before.test.concepts == 1
+    beside = truth[:, theirs].any(1)
+    rows = np.flatnonzero(truth[:, own].any(1))
+    for row in rows[np.argsort(~beside[rows], kind="stable")][:3] if before.explainers else ():
+        column = own[int(truth[row, own].argmax())]
+        for when, subject in (("Before", before), ("After", after)):
+            [relevance] = next(iter(subject.explainers.values()))(
+                np.array([row]), np.array([column])
+            )
+            words = f"{when}: {subject.concepts[row, column]:.2f}"
+            yield _Picture(subject.test.images[row], words, relevance.sum(-1))
 
 
 def _small(array: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import itertools
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,17 +25,20 @@ from cbm_jax.config.plan import USUAL, Variant
 from cbm_jax.metrics.shortcuts import usual_partners
 from cbm_jax.ops.agreement import from_each_host, wait_for_all_hosts
 from cbm_jax.ops.threads import in_threads, stopping_point
+from cbm_jax.registry import MEASURES
 from cbm_jax.runs.datasets import load_beside, reload
 from cbm_jax.runs.hosts import is_primary
 from cbm_jax.runs.results import Results, Scorecard, load_card, write_results
 from cbm_jax.runs.trained import TrainedRun
 from data_pipelines.adapting import aligned
 from data_pipelines.arrays import in_pieces
+from data_pipelines.buckets import resolve
 from data_pipelines.dataset import Dataset
 from data_pipelines.places import shared_columns
 from data_pipelines.progress import log, progress_bar
 
 Datasets = Mapping[tuple[str, str], Dataset]  # By a model's own dataset, and the one scored on.
+_OF_CHECK = ("accuracy", "shortcuts", "saliency", "evidence", "removal")
 _MOST_IN_A_COHORT = 6
 _TICKS = 10_000  # of the progress bar, for each cohort
 
@@ -60,7 +64,7 @@ def audit_run(
     def publish() -> Results:
         with lock:
             cards = [load_card(run.folder.arrays / task.file) for task in tasks]
-            results = dataclasses.replace(about, cards=cards)
+            results = dataclasses.replace(about, cards=cards, settings=_as_flags(measure, settings))
             if is_primary():
                 write_results(run.folder, results)
             return results
@@ -69,7 +73,7 @@ def audit_run(
         run.folder.upgrade()
     _share_out("Accuracy", teams, ["accuracy"], lambda: None)
     results = publish()
-    if any(card.steps for card in results.cards) and is_primary():
+    if not all(card.is_finished for card in results.cards) and is_primary():
         on_accuracy(results)
     _share_out("Auditing", teams, None, publish)
     log.info("Audited the models in %.0f s.", time.monotonic() - began)
@@ -119,7 +123,7 @@ def _teams(tasks: Sequence[Task], devices: int) -> list[list[list[Task]]]:
     families: dict[tuple[Any, ...], dict[Variant, list[Task]]] = {}
     for task in tasks:
         entry = task.entry
-        key = (entry.index, entry.variant.encoder_stage, id(task.data))
+        key = (entry.index, entry.variant.encoder_stage, entry.variant.repair, id(task.data))
         families.setdefault(key, {}).setdefault(entry.variant, []).append(task)
     teams = []
     for cohorts in (list(family.values()) for family in families.values()):
@@ -153,20 +157,47 @@ def _tasks(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -
             data = aligned(target, *names, experiment.architecture.exclusive_groups)
             for entry in entries:
                 variant, seed = entry.variant, entry.columns()["seed"]
-                leads = variant.encoder_stage == entries[0].variant.encoder_stage
+                leads = (
+                    variant.encoder_stage == entries[0].variant.encoder_stage
+                    and not entry.is_amended
+                )
                 brief = Brief(
-                    *(measure, plain, seed),
+                    *(_for_check(measure) if entry.is_amended else measure, plain, seed),
                     learned_concepts=mode_named(variant.mode).learns_concepts,
                     examples=seed == first_seed,
                     gallery=seed == first_seed and leads,
                     shared_places=places,
-                    saw_regions=place == 0 and variant.repair != USUAL["repair"],
+                    saw_regions=place == 0
+                    and any(v.repair != USUAL["repair"] for v in experiment.variants),
                     predictor="" if place else variant.predictor,
                     partners=partners,
                 )
                 file = f"{index}-{'-'.join(variant.words)}-{entry.member}-on{place}.npz"
                 tasks.append(Task(entry, data, brief, file, folders[place]))
     return tasks
+
+
+def _for_check(measure: MeasureSettings) -> MeasureSettings:
+    """Unless measures are named, a repair is checked by those that the verdict reads."""
+    return (
+        dataclasses.replace(measure, measures=_OF_CHECK)
+        if measure.measures == tuple(MEASURES)
+        else measure
+    )
+
+
+def _as_flags(measure: MeasureSettings, audit: AuditSettings) -> dict[str, Any]:
+    """Those that are not as usual, and hold no object."""
+    flags: dict[str, Any] = {}
+    for group in (measure, audit):
+        usual, given = type(group)().record(), vars(group)
+        for name, value in group.record().items():
+            is_plain = given[name] == (tuple(value) if isinstance(value, list) else value)
+            flags |= {name: value} if is_plain and value != usual[name] else {}
+    if places := audit.shared_places:  # A path, or lists of names.
+        is_path = isinstance(places, str | os.PathLike)
+        flags["shared_places"] = str(resolve(places)) if is_path else list(map(list, places))
+    return flags
 
 
 def _partners(run: TrainedRun, dataset: str) -> tuple[int, ...]:

@@ -71,6 +71,10 @@ class Step(NamedTuple):
     of_encoder: bool = True
     of_cohort: bool = False
 
+    @property
+    def may_read_regions(self) -> bool:
+        return not {"pixels", "places"}.isdisjoint(self.needs)
+
 
 @dataclasses.dataclass(frozen=True)
 class Measure:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
 import threading
 import time
@@ -21,7 +22,7 @@ from cbm_jax.runs.details import (
     Training,
 )
 from cbm_jax.runs.history import History
-from cbm_jax.runs.results import Scorecard, load_card, save_card
+from cbm_jax.runs.results import UNFINISHED, Scorecard, load_card, save_card
 from cbm_jax.runs.scores import Scores
 from cbm_jax.runs.trained import Entry, TrainedRun
 from data_pipelines.dataset import Dataset
@@ -29,7 +30,6 @@ from data_pipelines.errors import InputError
 
 _THREADS = 3
 _SECONDS_BETWEEN_SAVES = 5  # Steps that end sooner than this are saved with the next.
-_UNFINISHED = {"Some measures": "the audit stopped early. Run the same command again to finish it"}
 
 
 class Task(NamedTuple):
@@ -50,13 +50,20 @@ class Task(NamedTuple):
         return plan.encoder in ENCODERS and not ENCODERS[plan.encoder].published
 
     def inputs(self, run: TrainedRun) -> str:
-        """A digest of all that decides the scores; empty if code of the user's own has a say."""
+        """A digest of all that decides the scores; empty if code of the user's own has a say.
+
+        Its second word is for the regions, and its first for all the rest.
+        """
         if run.own.modules or self.brief.measure.has_objects or self.brief.audit.has_objects:
             return ""
         entry = self.entry
         model = entry.experiment.architecture, entry.columns(), run.checksums(entry)
-        decisive = (__version__, model, self.data.content_key, self.brief)
-        return hashlib.sha256(repr(decisive).encode()).hexdigest()[:16]
+        brief = dataclasses.replace(self.brief, saw_regions=False)
+        parts = (
+            (__version__, model, self.data.key_apart_from_regions, brief),
+            (self.data.content_key, self.brief),
+        )
+        return " ".join(hashlib.sha256(repr(part).encode()).hexdigest()[:16] for part in parts)
 
 
 class Auditing:
@@ -66,21 +73,25 @@ class Auditing:
         self._run, self._tasks, self._lock = run, tasks, threading.Lock()
         self._inputs = [task.inputs(run) for task in tasks]
         self._histories = [run.histories(task.entry) for task in tasks]
-        self._sound = [
-            i
-            for i, own in enumerate(self._histories)
-            if all(h.best_epoch >= 0 for h in own.values())
-        ]
+        self._sound = [i for i, task in enumerate(tasks) if run.is_sound(task.entry)]
         self._taken: Taken = {}
         self._encoded: list[dict[str, np.ndarray]] = []
         self._finished = False
         with contextlib.suppress(InputError):
             cards = [load_card(run.folder.arrays / task.file) for task in tasks]
-            if all(self._inputs) and [card.inputs for card in cards] == self._inputs:
-                self._finished = not any(card.steps for card in cards)
-                own = [cards[i].steps for i in self._sound]
-                names = set.intersection(*map(set, own or [{}]))
-                self._taken = {name: [steps[name] for steps in own] for name in names}
+            stored, steps = (
+                [card.inputs for card in cards],
+                steps_of(tasks[0].brief.measure.measures),
+            )
+            if all(self._inputs) and [x[:16] for x in stored] == [x[:16] for x in self._inputs]:
+                same = stored == self._inputs
+                self._finished = same and all(card.is_finished for card in cards)
+                self._taken = {
+                    name: [cards[i].steps[name] for i in self._sound]
+                    for name, step in steps.items()
+                    if (same or not step.may_read_regions)
+                    and all(name in cards[i].steps for i in self._sound)
+                }
 
     def measure(
         self,
@@ -105,6 +116,7 @@ class Auditing:
             lent = {n: s for n, s in other._taken.items() if n in steps and steps[n].of_encoder}
             self._taken = lent | self._taken
         cohort, left = self._subjects(), {n: s for n, s in steps.items() if n not in self._taken}
+        advance(not left)
 
         def keep(name: str, scores: list[Scores]) -> None:
             nonlocal saved_at
@@ -158,8 +170,8 @@ class Auditing:
             scores, steps = undefined_scores(), {}
             if i in self._sound:
                 scores = found[member := self._sound.index(i)]
-                steps = {} if finished else {n: s[member] for n, s in self._taken.items()}
-                scores.skipped |= {} if finished else _UNFINISHED
+                steps = {name: each[member] for name, each in self._taken.items()}
+                scores.skipped |= {} if finished else UNFINISHED
             scores.keep(_training(self._histories[i]))
             origin = {"encoder": task.entry.experiment.architecture.words, "folder": task.folder}
             identity = task.entry.columns() | {"scored_on": task.data.name} | origin

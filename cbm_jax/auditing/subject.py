@@ -213,6 +213,7 @@ NEEDS = {
     "label": Need(
         lambda s: bool(s.description.class_names), "the data has none", "Measures of the label"
     ),
+    "places": Need(lambda s: True, ""),  # It reads which concepts share one, if any do.
     "task": Need(lambda s: s.task is not None, "no predicted labels were given"),
     "regions": Need(
         lambda s: s.regions is not None, "no image that can be scored says where its concepts are"

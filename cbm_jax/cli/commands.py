@@ -54,6 +54,16 @@ COMMANDS = {
         tuple(dict.fromkeys((own.RunSettings, *own.TRAIN, *own.AUDIT))),
         _run,
     ),
+    "mark": Command(
+        "Draw the regions that would settle a run's verdicts, on a local page.",
+        (own.FolderSettings, own.MarkSettings),
+        lambda out=own.DEFAULT_OUT, **flags: _job("marking.job:mark")(out=out, **flags),
+    ),
+    "repair": Command(
+        "Repair a run's models from its marks, and report before and after.",
+        (own.FolderSettings, own.RepairSettings),
+        lambda **flags: _closing_words(cbm_jax.repair_run(**flags)),
+    ),
     "train": Command("Train a sweep into a run folder.", (own.RunSettings, *own.TRAIN), _train),
     "audit": Command(
         "Measure a run's models, into results.csv.", (own.FolderSettings, *own.AUDIT), _audit

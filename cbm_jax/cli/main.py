@@ -47,7 +47,7 @@ def _dispatch(arguments: Sequence[str]) -> str | None:
         return f"{command.summary}\n\n{usage}\n{flags.describe(command.groups)}"
     given = flags.parse(command.groups, rest, command.trailing)
     # A server stops in its own way, once its requests are answered.
-    with contextlib.nullcontext() if name.startswith("study") else stopping_promptly():
+    with contextlib.nullcontext() if name.startswith(("study", "mark")) else stopping_promptly():
         return command.call(**given)
 
 

@@ -28,7 +28,8 @@ def with_encoder(settings: TrainSettings, kind: str, image_size: int | None) -> 
     """Photographs get a frozen backbone, unless some setting needs a network that trains whole."""
     chosen = settings.encoder is not None or settings.weights or settings.head in _COMPACT_HEADS
     on_pixels = settings.augmentation not in (None, "none") or any(
-        repair.needs_regions for repair in REPAIRS.named(settings.repair).values()
+        repair.needs_regions > repair.needs_trained
+        for repair in REPAIRS.named(settings.repair).values()
     )
     photos = (settings.preset or default_preset(kind, image_size)) == "photos"
     large = image_size is None or image_size >= SMALLEST_PRETRAINED

@@ -1,6 +1,6 @@
 """The settings that each command takes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -20,6 +20,7 @@ from cbm_jax.config.fields import (
 from cbm_jax.config.groups import (
     DEFAULT_DATA,
     OPTIMIZERS,
+    REPAIR,
     AuditSettings,
     ClusterSettings,
     DataSettings,
@@ -162,6 +163,26 @@ class ScoreSettings(Settings):
         None, "The encoding of a table that is not UTF-8, such as cp932."
     )
     out: Text = option("runs/score", "The folder for the results and the report.")
+
+
+@settings
+class MarkSettings(Settings):
+    """Serving"""
+
+    port: Annotated[int, Field(ge=0, le=65535)] = option(0, "On this machine. 0 picks a free one.")
+
+
+@settings
+class RepairSettings(Settings):
+    """The repair"""
+
+    repair: Annotated[Any, Choice(REPAIRS, *REPAIR)] = option(
+        "auto", "'auto' picks the one that suits the model and its concepts."
+    )
+    regions: Text | None = option(None, "Regions from another tool, in any form that run takes.")
+    marked_images: Count | None = option(
+        None, "Learn from the regions of only this many training images."
+    )
 
 
 @settings

@@ -60,6 +60,7 @@ def _are_types(value: Any) -> bool:
 
 MODULE = ("a Linen module", _having("init_with_output"))
 BOTTLENECK = ("an instance of a subclass of core.Bottleneck", _having("concept_logits"))
+REPAIR = ("an instance of repair.Repair", _having("sampler"))
 _FUNCTION = ("a function", callable)
 
 
@@ -107,7 +108,11 @@ class DataSettings(Settings):
     vectors: Text | None = option(
         None, "An npy or npz file with a vector for each row of the table, in place of images."
     )
-    regions: Text | None = option(None, "A COCO JSON file whose categories are concepts.")
+    regions: Text | None = option(
+        None,
+        "Regions that are named after concepts: COCO or Label Studio JSON, CVAT XML, a Pascal VOC or "
+        "YOLO folder, or a table with a row for each box.",
+    )
     point_radius: Part = option(
         0.1, "Of a marked point's disc, as a share of the image's shorter side."
     )
@@ -159,12 +164,10 @@ class TrainSettings(Settings):
         "How often, in training, the predictor receives a concept's truth in place of its "
         "prediction. The default is 0.25 for the embedding bottleneck, and 0 for the others.",
     )
-    repair: Many[
-        Annotated[Any, Choice(REPAIRS, "an instance of repair.Repair", _having("sampler"))]
-    ] = option(
+    repair: Many[Annotated[Any, Choice(REPAIRS, *REPAIR)]] = option(
         ("none",),
-        "Ways of teaching the encoder to read each concept from its own pixels. All but 'reweight' "
-        "need regions on a few training images. List 'none' too, to compare.",
+        "Repairs to train with from the start. List 'none' too, to compare. The repair command is "
+        "quicker, and only it takes 'auto' and 'refit'.",
     )
     marked_images: Count | None = option(
         None, "A repair may see the regions of only this many training images. The audit uses all."

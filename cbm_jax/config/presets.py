@@ -92,7 +92,7 @@ def _photos(large: bool, pretrained: bool) -> Defaults:
 
 # Standardised features have no mean, so a rare concept's low odds must all come from its bias.
 _FROZEN = _one_cycle(4e-3, 40, 0.2, batch_size=128, bias_rate=3.0, usual_samples=2500)
-_PATCHES = _one_cycle(0.01, 8, 3.0, predictor_decay=0.05, decay_samples=2000)
+_PATCHES = _one_cycle(0.01, 8, 1.5, predictor_decay=0.05, decay_samples=2000)
 _FEWEST_SAMPLES = 200
 
 
@@ -111,7 +111,7 @@ def for_data(stage: Defaults, samples: int, lone_share: float) -> Defaults:
     The decay is a prior, which counts for less as the samples add up. More samples also make more
     steps, which can be smaller. Its `bias_rate` is for yes-or-no concepts, which are `lone_share`
     of the columns. Categorical ones validated better without it. `decay_samples` is likewise, for
-    the decay alone.
+    the decay alone and only beyond that many.
     """
     stage = dict(stage)
     if usual := stage.pop("usual_samples", None):
@@ -120,8 +120,7 @@ def for_data(stage: Defaults, samples: int, lone_share: float) -> Defaults:
             stage[name] = float(f"{stage[name] * factor:.2g}")
         stage["bias_rate"] = round(1 + (stage["bias_rate"] - 1) * lone_share, 1)
     if usual := stage.pop("decay_samples", None):
-        ratio = usual / max(samples, _FEWEST_SAMPLES)
-        stage["weight_decay"] = float(f"{stage['weight_decay'] * ratio**0.5:.2g}")
+        stage["weight_decay"] = float(f"{stage['weight_decay'] * min(usual / samples, 1):.2g}")
     return stage
 
 

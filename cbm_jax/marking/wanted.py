@@ -1,44 +1,97 @@
-"""Which images are most worth marking, and with which concepts."""
+"""Which images to ask about first, and for which attributes."""
 
 from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from cbm_jax.auditing.job import Datasets
-from cbm_jax.reporting.summary import Summary
+from cbm_jax.reporting.summary import Panel, Summary
 from cbm_jax.runs.folder import RunFolder
-from cbm_jax.verdict import TRUST
+from cbm_jax.runs.marks import Question
+from cbm_jax.verdict import DISTRUST, TRUST, Verdict
+from data_pipelines.dataset import Dataset
 from data_pipelines.files import write_csv
-from data_pipelines.marking import choose_images_to_mark
 
 TO_MARK = "to_mark.csv"
-_IMAGES, _CONCEPTS_AN_IMAGE = 20, 6
+_LISTED, _DOUBTS_AT_ONCE = 32, 4
+# For each doubt, in turn. A repair needs training images, and its check needs others.
+_TO_REPAIR, _TO_SETTLE = ("train", "train", "test", "train", "test") * 7, ("test",) * 20
+
+Asking = list[Question]  # Of one image.
+
+
+def wanted(panel: Panel, data: Dataset) -> Iterator[Asking]:
+    """What would settle most comes first. An image is asked for a concept and its partner."""
+    names = data.description.schema.attribute_names(data.concept_names)
+    doubts: dict[frozenset[int], Verdict] = {}
+    for verdict in panel.repairs_of(panel.lead)[-1].verdicts:
+        if verdict.outcome != TRUST and verdict.wants_marks:
+            partner = [names.index(verdict.partner)] if verdict.partner else []
+            doubts.setdefault(frozenset([verdict.place, *partner]), verdict)
+    asked: set[Question] = set()
+    each = [
+        _for_doubt(data, sorted(places), v.outcome == DISTRUST, asked)
+        for places, v in doubts.items()
+    ]
+    for first in range(0, len(each), _DOUBTS_AT_ONCE):
+        in_turn = itertools.zip_longest(*each[first : first + _DOUBTS_AT_ONCE])
+        yield from filter(None, itertools.chain.from_iterable(in_turn))
+
+
+def _for_doubt(
+    data: Dataset, places: Sequence[int], to_repair: bool, asked: set[Question]
+) -> Iterator[Asking]:
+    about = data.description
+    columns, names = (
+        about.schema.attributes(len(data.concept_names)),
+        about.schema.attribute_names(data.concept_names),
+    )
+
+    def images(name: str) -> Iterator[Asking]:
+        """Those that show all of them come first. Any that is marked already counts."""
+        split = data.splits[name]
+        shown = (split.concepts == 1) & about.placed
+        present, marked = (
+            np.stack([x[:, columns[p]].any(1) for p in places], 1) for x in (shown, split.marked)
+        )
+        order = np.random.default_rng(0).permutation(len(split))
+        order = order[np.lexsort((-(marked & present)[order].sum(1), -present[order].sum(1)))]
+        for row in order[present[order].any(1)].tolist():
+            lacking = np.array(places)[present[row] & ~marked[row]]
+            own = [Question(data.name, name, row, names[place]) for place in lacking]
+            own = [question for question in own if question not in asked]
+            asked.update(own)
+            yield own
+
+    sources = {"train": images("train"), "test": itertools.chain(images("test"), images("val"))}
+    return (next(sources[name], []) for name in (_TO_REPAIR if to_repair else _TO_SETTLE))
+
+
+def own_panels(summary: Summary) -> Iterator[Panel]:
+    """Those of models on images, scored on their own dataset."""
+    for panel in summary.panels:
+        who = panel.lead.cards[0].identity
+        if who["dataset"] == who["scored_on"] and panel.data.has_pixels:
+            yield panel
 
 
 def write_to_mark(folder: RunFolder, summary: Summary, datasets: Datasets) -> None:
-    """Lists training images, since their regions serve a repair as well as the next audit."""
+    """The first of them, for marking in another tool."""
     rows = []
-    for panel in summary.panels:
-        who = panel.lead.cards[0].identity
-        data = datasets.get((who["dataset"], who["scored_on"]))
-        if who["dataset"] != who["scored_on"] or not (data and data.has_pixels):
-            continue
-        train, names, schema = data.splits["train"], data.concept_names, data.description.schema
-        doubted = [verdict.place for verdict in panel.lead.verdicts if verdict.outcome != TRUST]
-        wanted = 0.1 + np.isin(schema.attribute_of(len(names)), doubted)
-        # Where every image has regions, this shows which would have been worth the work.
-        marked, shown = np.asarray(train.marked.any(1)), train.concepts * data.description.placed
-        done = None if marked[(shown == 1).any(1)].all() else marked
-        for row in choose_images_to_mark(shown, train.labels, _IMAGES, wanted, done):
-            present = np.flatnonzero(shown[row] == 1)
-            present = present[np.argsort(-wanted[present], kind="stable")]
-            least = min(wanted[present[:_CONCEPTS_AN_IMAGE]])
-            chosen = [names[j] for j in present if wanted[j] >= least]
-            image, label = (
-                train.files[row] if train.files else "",
-                data.class_names[train.labels[row]] if data.class_names else "",
+    for panel in own_panels(summary) if datasets else ():
+        data = datasets[panel.data.name, panel.data.name]
+        for asking in itertools.islice(wanted(panel, data), _LISTED):
+            split, row = data.splits[asking[0].split], asking[0].row
+            label, names = (
+                "".join(data.class_names[split.labels[row] :][:1]),
+                "; ".join(q.attribute for q in asking),
             )
-            rows.append([data.name, image, "train", int(row), label, "; ".join(chosen)])
+            rows.append(
+                [data.name, "".join(split.files[row : row + 1]), asking[0].split, row, label, names]
+            )
     (folder.path / TO_MARK).unlink(missing_ok=True)
     if rows:
         write_csv(

@@ -223,3 +223,11 @@ def unstandardised(
     kernel = layer["kernel"] / std[:, None]
     folded = {"kernel": kernel.astype("f"), "bias": (layer["bias"] - mean @ kernel).astype("f")}
     return merge(variables, {"params": {"encoder": {name: folded}}})
+
+
+def restandardised(
+    variables: Variables, architecture: Architecture, mean_and_std: np.ndarray
+) -> Variables:
+    """The inverse of `unstandardised`."""
+    mean, std = mean_and_std
+    return unstandardised(variables, architecture, np.array([-mean / std, 1 / std]))

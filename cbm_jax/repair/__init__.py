@@ -7,6 +7,7 @@ from cbm_jax.repair.base import Repair
 from cbm_jax.repair.erase import Erase
 from cbm_jax.repair.guide import Guide
 from cbm_jax.repair.paste import Paste
+from cbm_jax.repair.refit import Refit
 from cbm_jax.repair.reweight import Reweight
 
-__all__ = ["Erase", "Guide", "Paste", "Repair", "Reweight"]
+__all__ = ["Erase", "Guide", "Paste", "Refit", "Repair", "Reweight"]

@@ -46,13 +46,18 @@ class Repair:
 
     name: str = "none"
     needs_regions: ClassVar[bool] = False
+    needs_trained: ClassVar[bool] = False  # Whether it can only amend a model, in `repair_run`.
+
+    def suited(self, architecture: Architecture, marked: Marked) -> Repair:
+        """The repair to make in its place, for one that only chooses."""
+        return self
 
     def refusal(self, architecture: Architecture) -> str:
         """Why it cannot serve such a model, or nothing if it can. It follows the repair's name."""
         if self.needs_regions and not architecture.has_pixels:
             return "needs images, and these inputs are vectors"
         if self.needs_regions and architecture.frozen:
-            return "works on pixels at every step, and --freeze_encoder reads each image only once"
+            return "works on pixels at every step, and a frozen encoder reads each image only once"
         return ""
 
     def sampler(self, marked: Marked) -> Sampler | None:

@@ -12,6 +12,7 @@ from cbm_jax.auditing.measures.accuracy import ACCURACY, CHOOSING
 from cbm_jax.config.modes import mode_named
 from cbm_jax.registry import ENCODERS, HEADS
 from cbm_jax.reporting import diagnostics, figures, tables
+from cbm_jax.reporting.check import checks
 from cbm_jax.reporting.drawing import DPI, data_url, save_for_print, styled
 from cbm_jax.reporting.explorer import explorer_data
 from cbm_jax.reporting.exports import write_tables
@@ -46,14 +47,14 @@ _BY_PANEL = {
 
 
 def write_report(folder: RunFolder, rules: Sequence[Rule] = ()) -> None:
-    summary, config = Summary(read_results(folder), rules), folder.read_config()
+    results, config = read_results(folder), folder.read_config()
+    summary, pictures = Summary(results, rules), dict[str, bytes]()
     write_tables(summary, folder.path)
-    folder.remove_figures()
 
     def embed(figure: Figure | None, name: str) -> dict[str, Any] | None:
         if figure is None:
             return None
-        content = save_for_print(figure, folder.figures / f"{name}.png")
+        content = pictures[name] = save_for_print(figure, folder.figures / f"{name}.png")
         return {"url": data_url(content), "width": round(figure.get_figwidth() * DPI * 0.8)}
 
     with styled():
@@ -66,7 +67,7 @@ def write_report(folder: RunFolder, rules: Sequence[Rule] = ()) -> None:
             ]
             for name, draw in _BY_PANEL.items()
         }
-    write_flags(folder, config)
+    write_flags(folder, config, results.settings)
     examples = [own for group in summary.groups for own in group.details(Examples) if own.maps]
     page = template("report.html").render(
         summary=summary,
@@ -74,7 +75,7 @@ def write_report(folder: RunFolder, rules: Sequence[Rule] = ()) -> None:
         strip=strip,
         gauge_layout=gauge_layout,
         next_step=lambda panel: next_step(folder, config, panel),
-        repairs=[(p, table) for p in summary.panels if (table := tables.repairs(summary, p))],
+        checks=lambda panel: checks(summary, panel),
         contributions=[(p, rows) for p in summary.panels if (rows := tables.contributions(p))],
         limits=_limits(summary, config, folder),
         cautions=tables.cautions(summary),
@@ -96,6 +97,7 @@ def write_report(folder: RunFolder, rules: Sequence[Rule] = ()) -> None:
         versions=folder.read_stored()["versions"],
     )
     write_text(folder.report, page)
+    folder.remove_figures(but=pictures)
 
 
 def _limits(summary: Summary, config: Config, folder: RunFolder) -> list[str]:

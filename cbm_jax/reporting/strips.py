@@ -24,10 +24,10 @@ def gauge_layout(gauge: Gauge) -> dict[str, float]:
     }
 
 
-def strip(group: Group, verdict: Verdict) -> list[tuple[str, str]]:
+def strip(group: Group, verdict: Verdict, kind: str = "") -> list[tuple[str, str]]:
     """Each picture as a URL, with its caption."""
     found = group.first(Exhibits) or Exhibits({}, {})
-    keys = sorted(key for key in found.images if key.startswith(f"{verdict.place}."))
+    keys = sorted(key for key in found.images if key.startswith(f"{kind}{verdict.place}."))
     return [
         (thumbnail(_drawn(found.images[k], found.maps.get(k))), str(found.captions[k]))
         for k in keys

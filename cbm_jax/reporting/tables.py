@@ -84,19 +84,6 @@ def contributions(panel: Panel) -> list[dict[str, Any]]:
     ]
 
 
-def repairs(summary: Summary, panel: Panel) -> dict[str, Any] | None:
-    """The leading kind of model, without repair and with each."""
-    groups = panel.repairs_of(panel.lead)
-    if len(groups) < 2:
-        return None
-    rows = [(summary.terms[m], [g.headline(m)[0] for g in groups]) for m in summary.columns]
-    return {
-        "names": [f"after {group.repair}" if group.is_repaired else "before" for group in groups],
-        "rows": [row for row in rows if any(len(spread.values) for spread in row[1])],
-        "groups": groups,
-    }
-
-
 def _marks(panel: Panel) -> list[str]:
     said = []
     for group in panel.encoders:

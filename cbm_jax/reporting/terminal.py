@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cbm_jax.auditing.measure import RIGHT
+from cbm_jax.reporting.check import checks
 from cbm_jax.reporting.diagnostics import diagnostics
 from cbm_jax.reporting.headline import counted, headline
 from cbm_jax.reporting.next_steps import next_step
@@ -37,6 +38,7 @@ def closing_words(out: Path, rules: Sequence[Rule] = ()) -> str:
         *(_table(summary, panel, summary.columns) for panel in summary.panels),
         _filled(headline(summary), ""),
         *(_outcomes(panel) for panel in summary.panels if panel.lead.learned_concepts),
+        *(_filled(check.words, "") for panel in summary.panels for check in checks(summary, panel)),
         *(f"{_filled(step.text, '')}\n  {step.command}".rstrip() for step in steps[:1]),
         f"Report: {folder.shown / folder.report.name}",
     ]

@@ -12,8 +12,10 @@ from cbm_jax.config.choosing import preset_for
 from cbm_jax.config.fields import check_names
 from cbm_jax.config.groups import DataSettings, TrainSettings
 from cbm_jax.runs.folder import Config, DataRecord, RunFolder
+from cbm_jax.runs.marks import read_answers, with_answers
 from data_pipelines import sources
 from data_pipelines.adapting import resized
+from data_pipelines.buckets import resolve
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import InputError
 from data_pipelines.images.decoding import FULL_SCALE
@@ -139,7 +141,11 @@ def _loaded(spec: str | None, options: Options, dataset: Dataset) -> Loaded:
 
 
 def reload(folder: RunFolder, config: Config, name: str) -> Dataset:
-    """One of a run's own datasets."""
+    """One of a run's own datasets, with any marks that were drawn for it."""
+    return with_answers(_unmarked(folder, config, name), read_answers(folder))
+
+
+def _unmarked(folder: RunFolder, config: Config, name: str) -> Dataset:
     record = config.dataset(name)
     if record.source is None:
         return open_dataset(folder.stored_dataset(config.datasets.index(record)))
@@ -152,3 +158,22 @@ def reload(folder: RunFolder, config: Config, name: str) -> Dataset:
             )
         log.warning("%s is drawn a little differently here than where it was trained on.", name)
     return Dataset(record.description, dataset.splits, dataset.fingerprint)
+
+
+def with_regions(config: Config, regions: str | None) -> Config:
+    """The datasets that were trained on take these regions, in place of any file that they had."""
+    if regions is None:
+        return config
+    records, path = list(config.datasets), str(resolve(regions))
+    for record in (config.dataset(plan.dataset) for plan in config.experiments):
+        if record.source is None:
+            raise InputError(
+                "This run's data came as arrays. Give their regions to Dataset.from_arrays."
+            )
+        options = dataclasses.replace(record.options, regions=path)
+        description = load_one(record.source, options).record.description
+        noted = dataclasses.replace(record.description, notes=description.notes)
+        records[records.index(record)] = dataclasses.replace(
+            record, options=options, description=noted
+        )
+    return dataclasses.replace(config, datasets=tuple(records))

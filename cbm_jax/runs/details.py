@@ -149,7 +149,10 @@ class Examples(Detail):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Exhibits(Detail):
-    """Pictures of doubted concepts, by `ATTRIBUTE.PLACE`, of which both are numbers."""
+    """Pictures of doubted concepts, by `ATTRIBUTE.PLACE`, of which both are numbers.
+
+    Those that set a repaired model beside its original start with `changed`.
+    """
 
     prefix = "exhibit"
     images: Arrays

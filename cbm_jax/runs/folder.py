@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import importlib.metadata
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,7 @@ class RunFolder:
         self.shown, self.path = locate(path), resolve(path)
         self.config_file = self.path / "config.json"
         self.arrays, self.figures = self.path / "arrays", self.path / "figures"
+        self.marks = self.path / "marks.json"
         self.report, self.results = self.path / "report.html", self.path / "results.csv"
 
     # Folders are numbered, because a dataset's name is the user's text.
@@ -92,10 +93,10 @@ class RunFolder:
         finally:
             lock.release()
 
-    def remove_figures(self) -> None:
+    def remove_figures(self, but: Collection[str] = ()) -> None:
         """So that none passes for one of a later audit's."""
         for path in children(self.figures):
-            if path.suffix in (".png", ".pdf"):
+            if path.suffix in (".png", ".pdf") and path.stem not in but:
                 path.unlink()
 
     def check_is_ours(self) -> None:

@@ -24,6 +24,7 @@ from data_pipelines.files import atomic, read_json, write_csv, write_json
 
 IDENTITY = ("member", "dataset", "predictor_dataset", "mode", "bottleneck", "seed", "scored_on")
 ORIGIN = ("encoder", "folder")  # The encoder in words, and the name of the dataset's folder.
+UNFINISHED = {"Some measures": "the audit stopped early. Run the same command again to finish it"}
 _INDEX = "index.json"
 
 
@@ -34,9 +35,13 @@ class Scorecard:
     identity: dict[str, Any]  # `IDENTITY`, and the swept settings
     scores: Scores
     inputs: str = ""  # A digest of whatever decides the scores, to tell when they can be kept.
-    # While the audit is unfinished: by each step that has ended, its part of the scores.
+    # By each step of the audit that has ended: its part of the scores.
     steps: dict[str, Scores] = dataclasses.field(default_factory=dict)
     file: str = ""  # Its name in `arrays/`, once it is there.
+
+    @property
+    def is_finished(self) -> bool:
+        return self.scores.skipped.keys().isdisjoint(UNFINISHED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Results:
     risks: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # By the same: a digest of its test inputs, to tell whether two runs were scored on the same.
     tests: dict[str, str] = dataclasses.field(default_factory=dict)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # The audit's, as flags.
 
     @property
     def unusual(self) -> list[str]:
@@ -149,7 +155,9 @@ def write_results(folder: RunFolder, results: Results) -> None:
     files = [card.file for card in results.cards]
     datasets = [[*key, dataclasses.asdict(value)] for key, value in results.datasets.items()]
     index = {"cards": files, "swept": results.swept, "datasets": datasets, "risks": results.risks}
-    write_json(folder.arrays / _INDEX, index | {"tests": results.tests})
+    write_json(
+        folder.arrays / _INDEX, index | {"tests": results.tests, "settings": results.settings}
+    )
     table = results.table()
     write_csv(folder.results, list(table[0]), (list(row.values()) for row in table))
 
@@ -167,4 +175,5 @@ def read_results(folder: RunFolder) -> Results:
         index["swept"],
         index.get("risks", {}),
         index.get("tests", {}),
+        index.get("settings", {}),
     )

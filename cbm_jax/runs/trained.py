@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,17 @@ class Entry:
     def is_refitted(self) -> bool:
         """Whether its predictor gets its final weights after its stages."""
         name = self.variant.predictor
-        return name in PREDICTORS and PREDICTORS[name].refit is not None
+        return name in PREDICTORS and PREDICTORS[name].refit is not None and not self.is_amended
+
+    @property
+    def is_amended(self) -> bool:
+        """Whether it is another model of the run, which was repaired after its stages."""
+        return self.variant.repair != self.experiment.stage(self.variant.encoder_stage).repair
+
+    @property
+    def original(self) -> Entry:
+        repair = self.experiment.stage(self.variant.encoder_stage).repair
+        return dataclasses.replace(self, variant=dataclasses.replace(self.variant, repair=repair))
 
     def columns(self) -> dict[str, Any]:
         """What names it in `results.csv`, with every setting that can be swept."""
@@ -108,6 +119,8 @@ class TrainedRun:
                     f"{listing(values)}."
                 )
         found = [i for i, columns in enumerate(every) if wanted.items() <= columns.items()]
+        if "repair" not in wanted:  # What picked a model before a repair still does.
+            found = [i for i in found if not self.entries[i].is_amended]
         if len(found) == 1:
             return self.entries[found[0]]
         shown = [every[i] for i in found] or every
@@ -131,28 +144,38 @@ class TrainedRun:
             rows[stage] = History(**fields)
         return rows
 
+    def is_sound(self, entry: Entry) -> bool:
+        """False if it diverged before it had any weights to keep."""
+        return all(history.best_epoch >= 0 for history in self.histories(entry).values())
+
     def load(self, entry: Entry) -> Model:
         """The model at its best epoch, with its predictor's final weights."""
-        model = self.load_as_trained(entry)
-        if not entry.is_refitted:
+        model = self.load(entry.original) if entry.is_amended else self.load_as_trained(entry)
+        if not (entry.is_refitted or entry.is_amended):
             return model
-        if (params := self.refitted(entry)) is None:
+        if (later := self.later(entry)) is None and entry.is_amended:
+            raise InputError(
+                f"A repair in {self.folder.shown} is damaged. Run cbm-jax repair again."
+            )
+        if later is None:
             raise self._unfinished(entry, entry.variant.predictor)
-        variables = merge(model.variables, {"params": {"predictor": jax.device_put(params)}})
-        return dataclasses.replace(model, variables=variables)
+        later = later if entry.is_amended else {"params": {"predictor": later}}
+        return dataclasses.replace(model, variables=merge(model.variables, jax.device_put(later)))
 
-    def refitted(self, entry: Entry) -> Variables | None:
-        """None if the predictor's file is absent, or fails its checksum."""
-        with contextlib.suppress(Exception), self._refit_file(entry).open("rb") as file:
+    def later(self, entry: Entry) -> Variables | None:
+        """What a refit or a repair changed. None if its file is absent, or fails its checksum."""
+        with contextlib.suppress(Exception), self._later_file(entry).open("rb") as file:
             return traverse_util.unflatten_dict(dict(np.load(file)), sep="/")
         return None
 
-    def save_refitted(self, entry: Entry, params: Variables) -> None:
-        with atomic(self._refit_file(entry)) as draft, draft.open("wb") as file:
+    def save_later(self, entry: Entry, params: Variables) -> None:
+        with atomic(self._later_file(entry)) as draft, draft.open("wb") as file:
             np.savez(file, **traverse_util.flatten_dict(params, sep="/"))
 
-    def _refit_file(self, entry: Entry) -> Path:
+    def _later_file(self, entry: Entry) -> Path:
         name = f"{'_'.join(entry.variant.words)}_{entry.member}_predictor.npz"
+        if entry.is_amended:  # Models that share an encoder share its repair.
+            name = f"{entry.variant.encoder_stage}_{entry.member}_after_{entry.variant.repair}.npz"
         return self.folder.checkpoints(entry.index) / name
 
     def load_as_trained(self, entry: Entry) -> Model:
@@ -195,7 +218,9 @@ class TrainedRun:
     def checksums(self, entry: Entry) -> list[Any]:
         """They change whenever this model's weights do."""
         stages = (entry.variant.encoder_stage, entry.variant.predictor_stage)
-        return [self._chunk(entry, stage).checksums() for stage in stages]
+        amended = jax.tree.leaves(self.later(entry)) if entry.is_amended else []
+        own = [zlib.crc32(array.tobytes()) for array in amended]
+        return [*(self._chunk(entry, stage).checksums() for stage in stages), *own]
 
     def _array(self, entry: Entry, path: Path, name: str) -> np.ndarray:
         if not path.exists():

@@ -24,7 +24,7 @@ from cbm_jax.statistics import defined_means
 from data_pipelines.progress import progress_bar
 
 _IMAGES, _PATCHES_AN_IMAGE = 1000, 16  # Enough for the moments.
-_STEPS, _BATCH, _RATE, _DECAY = 240, 32, 0.01, 3.0
+_STEPS, _BATCH, _RATE, _DECAY = 240, 32, 0.01, 1.0
 _SURE = 2  # Standard errors. Patches alone can be mapped and repaired, so a tie goes to them.
 
 

@@ -83,7 +83,7 @@ class EncoderInputs:
         features = self._features(split)
         if self.architecture.reads_grid:
             return features
-        mean, std = self._moments if self.architecture.standardised else (0, 1)
+        mean, std = self.moments if self.architecture.standardised else (0, 1)
         return (features[:] - mean) / std
 
     def _features(self, split: Split, name: str = "") -> StoredFeatures:
@@ -99,7 +99,7 @@ class EncoderInputs:
         return self._found[split]
 
     @functools.cached_property
-    def _moments(self) -> np.ndarray:
+    def moments(self) -> np.ndarray:
         found = floored_moments(self._features(self.data.splits["train"])[:])
         if is_primary():
             with atomic(self.folder / MOMENTS_FILE) as draft, draft.open("wb") as file:

@@ -22,12 +22,11 @@ def refit_predictors(run: TrainedRun, predictor_data: Sequence[Dataset]) -> None
     """There is a dataset for each experiment. Whatever is fitted already is skipped."""
     entries, began, done = [e for e in run.entries if e.is_refitted], time.monotonic(), 0
     for entry in entries[jax.process_index() :: jax.process_count()]:
-        trained = all(history.best_epoch >= 0 for history in run.histories(entry).values())
-        if trained and run.refitted(entry) is None:
+        if run.is_sound(entry) and run.later(entry) is None:
             model, data = run.load_as_trained(entry), predictor_data[entry.index]
             train, val = (_received(entry, model, data, split) for split in ("train", "val"))
             refit = PREDICTORS[entry.variant.predictor].refit
-            run.save_refitted(entry, refit(train, val, len(model.class_names)))
+            run.save_later(entry, refit(train, val, len(model.class_names)))
             done += 1
     if entries:
         wait_for_all_hosts()

@@ -21,17 +21,25 @@ class Repairs:
     def __init__(self, settings: TrainSettings, data: Dataset, architecture: Architecture) -> None:
         self.named: dict[str, Repair] = REPAIRS.named(["none", *settings.repair])
         for name, repair in self.named.items():
-            if refusal := repair.refusal(architecture):
-                able = [n for n in REPAIRS if n != "none" and not REPAIRS[n].refusal(architecture)]
+            if repair.needs_trained:
                 raise InputError(
-                    f"--repair={name} {refusal}. Use --repair={listing(able, separator=' or ')}."
+                    f"--repair={name} amends a trained run. Run without it, and then: cbm-jax repair"
+                )
+            if refusal := repair.refusal(architecture):
+                raise InputError(
+                    f"--repair={name} {refusal}. Use --repair=reweight, or run without it and then: "
+                    "cbm-jax repair"
                 )
         self._settings, self._data = settings, data
         self._needing = ",".join(name for name, r in self.named.items() if r.needs_regions)
         if self._needing:
             self._check_regions()
         elif settings.marked_images:
-            takers = [name for name in REPAIRS if REPAIRS[name].needs_regions]
+            takers = [
+                name
+                for name in REPAIRS
+                if REPAIRS[name].needs_regions > REPAIRS[name].needs_trained
+            ]
             raise InputError(f"--marked_images needs one of these as --repair: {listing(takers)}.")
         self.samplers: dict[str, Sampler | None] = {
             name: repair.sampler(self._marked) for name, repair in self.named.items()

@@ -17,7 +17,7 @@ from data_pipelines.dataset import Dataset
 from data_pipelines.progress import log
 
 _HELD_TO = ("concept_names", "class_names", "large_groups_train", "white_level")
-_FROM_DEFAULTS = ("image_size", "patch", "ignore_columns", "skip_bad_images")
+_FROM_DEFAULTS = ("image_size", "patch", "ignore_columns", "skip_bad_images", "regions")
 
 
 @dataclasses.dataclass

@@ -12,7 +12,7 @@ from cbm_jax.runs.details import Relevance
 from cbm_jax.runs.scores import Scores
 from cbm_jax.statistics import defined_means, ratio
 from cbm_jax.verdict.evidence import Concept
-from cbm_jax.verdict.rule import NOT_JUDGED, OUTCOMES, UNSETTLED, Finding, Rule
+from cbm_jax.verdict.rule import DISTRUST, NOT_JUDGED, OUTCOMES, UNSETTLED, Finding, Rule
 from data_pipelines.dataset import Description
 
 
@@ -49,6 +49,11 @@ class Verdict:
     @property
     def words(self) -> str:
         return self.findings[0].reason.words.replace("{}", self.partner)
+
+    @property
+    def wants_marks(self) -> bool:
+        """Whether regions could settle it, or repair it."""
+        return any(f.wants_marks or (f.outcome == DISTRUST and not f.final) for f in self.deciding)
 
     @property
     def remedy(self) -> str:

@@ -218,3 +218,37 @@ def check_pixels(shapes: Iterable[Shape], where: str) -> None:
             f"{where} holds no number above 1. Give pixels of the original image, and not shares "
             "of it."
         )
+
+
+def turned(
+    corners: np.ndarray, degrees: float, about: np.ndarray | None = None
+) -> tuple[Point, ...]:
+    """The outline of a box that is turned clockwise about its centre, or about another point."""
+    (left, top), (right, bottom) = corners
+    points = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
+    return _turned(points, degrees, corners.mean(0) if about is None else about)
+
+
+def oval(centre: np.ndarray, radii: np.ndarray, degrees: float) -> tuple[Point, ...]:
+    angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    return _turned(centre + radii * np.c_[np.cos(angles), np.sin(angles)], degrees, centre)
+
+
+def _turned(points: np.ndarray, degrees: float, about: np.ndarray) -> tuple[Point, ...]:
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return tuple((x, y) for x, y in (about + (points - about) @ [[cos, sin], [-sin, cos]]).tolist())
+
+
+@dataclasses.dataclass(frozen=True)
+class Bitmap:
+    """A mask with a frame of its own, as packed bits."""
+
+    bits: bytes
+    frame: Size
+
+    @classmethod
+    def of(cls, inside: np.ndarray) -> Bitmap:
+        return cls(np.packbits(inside, axis=1).tobytes(), (inside.shape[1], inside.shape[0]))
+
+    def mask(self, size: Size) -> Image.Image:
+        return Image.frombytes("1", self.frame, self.bits).convert("L")

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from data_pipelines.errors import InputError, listing, suggestion
-from data_pipelines.files import read_json
-from data_pipelines.images.marking import Mark
+from data_pipelines.errors import InputError
 from data_pipelines.images.shapes import (
     Boxes,
     Framed,
@@ -19,19 +16,12 @@ from data_pipelines.images.shapes import (
     Polygons,
     RunLengths,
     Shape,
-    check_pixels,
+    turned,
 )
-from data_pipelines.readers.matching import PathMatcher
-from data_pipelines.readers.region_names import region_key
-
-Owners = Mapping[str, tuple[int, ...]]
+from data_pipelines.readers.region_names import Named, Owners, region_key
 
 
-def read_coco(
-    path: Path, files: Sequence[str], owners: Owners, radius: float
-) -> tuple[dict[str, list[Mark]], list[str]]:
-    """The regions of each of `files` that has any, and notes on what was left out."""
-    content = read_json(path)
+def shapes(path: Path, content: Any, owners: Owners, radius: float) -> Iterator[Named]:
     try:
         images = _by_id(path, content["images"], "file_name")
         categories = _by_id(path, content["categories"], "name")
@@ -42,45 +32,19 @@ def read_coco(
             f"{path} is not COCO JSON, with images, categories and annotations. Export it as COCO."
         ) from error
 
-    find, marks = PathMatcher(files), dict[str, list[Mark]]()
-    strangers, unknown = dict[str, None](), dict[str, None]()
     for place, annotation in enumerate(annotations):
         where = f"{path}, annotation {place + 1}"
         try:
-            image = images[annotation["image_id"]]
+            image, category = images[annotation["image_id"]], categories[annotation["category_id"]]
             where += f" on {image['file_name']}"
-            shapes = list(
-                _shapes(annotation, categories[annotation["category_id"]], owners, radius)
-            )
-            file = find(image["file_name"])
-            for name, shape in shapes:
-                if region_key(name) not in owners:
-                    unknown[name] = None
-                elif file is None:
-                    strangers[image["file_name"]] = None
-                else:
-                    framed = _framed(shape, image, where, label_studio)
-                    marks.setdefault(file, []).append((owners[region_key(name)], framed))
+            for name, shape in list(_shapes(annotation, category, owners, radius)):
+                yield Named(
+                    image["file_name"], name, _framed(shape, image, where, label_studio), where
+                )
         except InputError as error:
             raise InputError(f"{where}: {error}.") from error
         except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
             raise InputError(f"{where} is not as COCO has it: {error!r}.") from error
-
-    check_pixels([shape for own in marks.values() for _, shape in own], str(path))
-    notes = []
-    if unknown:
-        notes.append(
-            f"Categories of {path.name} that name no concept, and are left out: "
-            f"{listing(unknown)}. {suggestion(region_key(next(iter(unknown))), owners)}"
-        )
-    if strangers:
-        notes.append(
-            f"{len(strangers)} marked images of {path.name} are not in the dataset, whose files "
-            f"are named like {Path(files[0]).name}: {listing(strangers, most=4)}."
-        )
-    if not marks:
-        raise InputError(" ".join([f"{path} has no region for this dataset.", *notes]))
-    return marks, notes
 
 
 def _by_id(path: Path, entries: Sequence[Any], name: str) -> dict[Any, Any]:
@@ -121,11 +85,13 @@ def _shapes(
         if outlines:
             yield name, _polygons(outlines)
             return
-    if width > 0 and height > 0 and not enclosing:
+    if min(width, height) > 0 and max(width, height) > 1 and not enclosing:  # Else it is a point.
         degrees = float((annotation.get("attributes") or {}).get("rotation") or 0)
         yield (
             name,
-            _turned(corners, degrees) if degrees else Boxes(((x, y, x + width, y + height),)),
+            Polygons((turned(corners, degrees),))
+            if degrees
+            else Boxes(((x, y, x + width, y + height),)),
         )
     elif len(points) and not named:
         yield name, Points(tuple(map(tuple, points.tolist())), radius)
@@ -139,13 +105,6 @@ def _polygons(outlines: Sequence[np.ndarray]) -> Polygons:
     if not all(np.isfinite(outline).all() for outline in outlines):
         raise InputError("its outline holds something that is not a number")
     return Polygons(tuple(tuple(map(tuple, outline.tolist())) for outline in outlines))
-
-
-def _turned(corners: np.ndarray, degrees: float) -> Polygons:
-    """CVAT turns a box clockwise about its centre."""
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    offsets = np.ptp(corners, axis=0) / 2 * [[-1, -1], [1, -1], [1, 1], [-1, 1]]
-    return _polygons([corners.mean(0) + offsets @ [[cos, sin], [-sin, cos]]])
 
 
 def _framed(shape: Shape, image: Mapping[str, Any], where: str, label_studio: bool) -> Framed:

@@ -11,6 +11,7 @@ from pathlib import Path
 from data_pipelines.errors import InputError, listing
 
 _UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8}(-|__)|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}-)")
+_ROBOFLOW = re.compile(r"_([a-zA-Z]{3,4})\.rf\.\w+\.[\w*]+$")
 
 
 def _parts(name: str) -> tuple[str, ...]:
@@ -20,7 +21,7 @@ def _parts(name: str) -> tuple[str, ...]:
 
 
 class PathMatcher:
-    """Finds the one file whose path ends most like a given name."""
+    """Finds the one file whose path ends most like a given name. `NAME.*` has any suffix."""
 
     def __init__(self, files: Sequence[str]) -> None:
         self._files = dict.fromkeys(files)
@@ -28,15 +29,17 @@ class PathMatcher:
         self._folders: set[tuple[str, ...]] = set()
         for file in self._files:
             parts = _parts(file)
-            for length in range(1, len(parts) + 1):
-                self._by_ending.setdefault(parts[:length], []).append(file)
+            for name in {parts[0], f"{Path(parts[0]).stem}."}:
+                for length in range(len(parts)):
+                    self._by_ending.setdefault((name, *parts[1 : length + 1]), []).append(file)
             self._folders.add(parts[1:2])
 
     def __call__(self, written: str) -> str | None:
         if written in self._files:
             return written
         address = urllib.parse.unquote(written).replace("?d=", "/").partition("?")[0]
-        for name, *folders in map(_parts, (written, address)):
+        original = _ROBOFLOW.sub(r".\1", written)
+        for name, *folders in map(_parts, (written, address, original)):
             stripped = name
             while (stripped,) not in self._by_ending and _UPLOAD_PREFIX.match(stripped):
                 stripped = _UPLOAD_PREFIX.sub("", stripped, count=1)

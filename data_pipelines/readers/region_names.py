@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from data_pipelines.images.shapes import Shape
 from data_pipelines.readers.tables import key
 from data_pipelines.regions import OBJECT
 from data_pipelines.schema import attribute_name
+
+Owners = Mapping[str, tuple[int, ...]]
+
+
+class Named(NamedTuple):
+    """A shape as a file of regions has it."""
+
+    image: str
+    name: str
+    shape: Shape
+    where: str  # For a message.
 
 
 def region_key(name: str) -> str:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
-import yaml
 
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError, listing
@@ -20,19 +18,18 @@ from data_pipelines.images.shapes import Shares
 from data_pipelines.options import Options
 from data_pipelines.readers.paths import FileFinder
 from data_pipelines.readers.text import read_text
+from data_pipelines.readers.yolo_labels import read_content, read_names, read_objects
 from data_pipelines.splitting import assign_splits, rarest_concepts
 
-SUFFIXES = (".yaml", ".yml")
 _KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
-_OVERHANG = 0.05  # Exporters round, and some let a shape run a little past the edge.
 # Roboflow gives each augmented copy of a photograph the same name up to here.
 _COPY = re.compile(r"\.rf\.[0-9a-zA-Z]+$")
 
 
 def read(path: Path, options: Options) -> Source:
-    content = _content(path, options.encoding)
-    names = _names(path, content)
+    content = read_content(path, options.encoding)
+    names = read_names(path, content)
     given, notes = _images(path, content, options)
     labelled = {image: _label_file(image) for image in given}
     for split in dict.fromkeys(given.values()):
@@ -53,7 +50,7 @@ def read(path: Path, options: Options) -> Source:
     concepts, photos = np.zeros((len(given), len(names)), np.float32), []
     for row, image in enumerate(given):
         shapes: dict[int, list[tuple[float, ...]]] = {}
-        for j, numbers in _objects(labelled[image], len(names), "kpt_shape" in content):
+        for j, numbers in read_objects(labelled[image], len(names), "kpt_shape" in content):
             concepts[row, j] = 1
             shapes.setdefault(j, []).append(numbers)
         photos.append(Photo(image, tuple(((j,), Shares(tuple(own))) for j, own in shapes.items())))
@@ -71,29 +68,6 @@ def read(path: Path, options: Options) -> Source:
             for photo, row, split in zip(photos, concepts, splits, strict=True)
         ],
     )
-
-
-def _content(path: Path, encoding: str | None) -> Mapping[str, Any]:
-    try:  # This loader makes only text, lists and mappings, so a class `no` keeps its name.
-        content = yaml.load(read_text(path, encoding), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(content, dict) or not {"train", "names"} <= content.keys():
-        raise InputError(f"{path} is not a YOLO dataset, which has `train:` and `names:`.")
-    return content
-
-
-def _names(path: Path, content: Mapping[str, Any]) -> tuple[str, ...]:
-    names = content["names"]
-    if isinstance(names, dict):
-        names = [names.get(str(index)) for index in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
-        raise InputError(f"{path}: `names:` must list the classes, or number them from 0.")
-    if content.get("nc", str(len(names))) != str(len(names)):
-        raise InputError(f"{path}: `nc:` is {content['nc']}, and there are {len(names)} names.")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{path}: `names:` lists {listing(repeated)} more than once.")
-    return tuple(names)
 
 
 def _images(
@@ -164,34 +138,3 @@ def _label_file(image: Path) -> Path:
         parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
     beside, twin = image.with_suffix(".txt"), Path(*parts)
     return beside if beside.is_file() and not twin.is_file() else twin
-
-
-def _objects(file: Path, classes: int, keypoints: bool) -> Iterator[tuple[int, tuple[float, ...]]]:
-    """Each line's class, and its shape as `Shares` takes it."""
-    for number, line in enumerate(read_text(file).splitlines() if file.is_file() else (), 1):
-        if fields := line.split():
-            try:
-                yield _object([float(field) for field in fields], classes, keypoints)
-            except ValueError as error:
-                problem = error if isinstance(error, InputError) else "it must hold only numbers"
-                raise InputError(
-                    f"{file}, line {number}: {problem}. It is {line[:80]!r}."
-                ) from None
-
-
-def _object(
-    fields: Sequence[float], classes: int, keypoints: bool
-) -> tuple[int, tuple[float, ...]]:
-    index, *numbers = fields
-    if index not in range(classes):
-        raise InputError(f"the class must be from 0 to {classes - 1}, as `names:` has them")
-    if keypoints or len(numbers) == 5:  # The fifth is a detector's confidence.
-        numbers = numbers[:4]
-    if len(numbers) < 4 or len(numbers) % 2:
-        raise InputError("a class must be followed by a box's x, y, width and height, or by points")
-    if not all(-_OVERHANG <= value <= 1 + _OVERHANG for value in numbers):
-        raise InputError("coordinates must be shares of the image's sides, from 0 to 1")
-    if len(numbers) == 4:
-        x, y, width, height = numbers
-        numbers = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-    return int(index), tuple(numbers)

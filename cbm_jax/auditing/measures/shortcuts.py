@@ -72,7 +72,7 @@ SHORTCUTS = Measure(
     (
         Step("", _within_class, ("label",)),
         Step("The class lookup and the concepts' partners", _from_training_labels, ("train",)),
-        Step("", _pairs),
+        Step("", _pairs, ("places",)),
     ),
     {
         "concept_auc_within_class": Term(
