@@ -12,21 +12,27 @@ from tests.support import ROOT, build_wheel, finish, start
 
 LAYERS = [
     "cli",
-    "workflows",
+    "api",
+    "foreign",
+    "concluding",
     "study",
+    "marking",
+    "autolabel",
     "reporting",
-    "runs",
-    "sweep",
-    "repair",
     "auditing",
+    "verdict",
+    "training",
+    "runs",
+    "repair",
     "models",
-    "labelling",
     "core",
     "encoders",
     "attribution",
     "metrics",
     "ops",
-    "settings",
+    "config",
+    "statistics",
+    "interruption",
 ]
 
 
@@ -81,7 +87,7 @@ def test_forbidden_imports(pattern, banned):
 
 def test_public_names_resolve_and_are_documented():
     page = (ROOT / "docs/api.md").read_text()
-    packages = ("core", "attribution", "metrics", "ops", "repair")
+    packages = ("core", "attribution", "metrics", "ops", "repair", "verdict")
     for module in (cbm_jax, *(getattr(cbm_jax, name) for name in packages)):
         for name in module.__all__:
             assert getattr(module, name)
@@ -95,6 +101,14 @@ def test_help_and_mistakes_load_no_heavy_library():
         "import sys; from cbm_jax.cli.main import main;"
         "assert (main(['run', '--help']), main(['run', '--sedes=1'])) == (0, 2);"
         "assert not {'jax', 'matplotlib', 'scipy'} & set(sys.modules)"
+    )
+    finish(start("-c", script))
+
+
+def test_the_verdict_needs_neither_jax_nor_the_report():
+    script = (
+        "import sys, cbm_jax.verdict; from cbm_jax.registry import RULES; list(RULES.values());"
+        "assert not {'jax', 'jinja2', 'cbm_jax.reporting'} & set(sys.modules)"
     )
     finish(start("-c", script))
 

@@ -18,6 +18,7 @@ from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.interventions import ExpertPass, guesses_in_turn
 from cbm_jax.models.decoder import corrected_guesses
 from cbm_jax.models.model import Model, decoder_of, encoders_of
+from cbm_jax.models.removing import Remover
 
 Cohort = Sequence[Subject]
 
@@ -35,6 +36,10 @@ def predictor(cohort: Cohort) -> Callable[[np.ndarray], np.ndarray]:
     return lambda images: np.stack(
         [decoder.concepts(x) for decoder, x in zip(decoders, encode(images), strict=True)]
     )
+
+
+def remover_of(cohort: Cohort) -> Remover:
+    return Remover([subject.model for subject in cohort if subject.model], predictor(cohort))
 
 
 def maps_of(cohort: Cohort, name: str) -> CohortExplain:

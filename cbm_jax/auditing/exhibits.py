@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from cbm_jax.auditing.removing import Remover
+from cbm_jax.auditing.cohort import remover_of
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.evidence import hiding_masks, smoothed
 from cbm_jax.runs.details import Exhibits
@@ -88,7 +88,7 @@ def _map_and_removal(
         return
     columns = np.array(own)[subject.found[rows][:, own].argmax(1)]
     gone = np.array(removed)[(test.concepts[rows][:, removed] == 1).argmax(1)]
-    explain, remover, best = next(iter(subject.explainers.values()), None), Remover([subject]), 0
+    explain, remover, best = next(iter(subject.explainers.values()), None), remover_of([subject]), 0
     try:
         masks, what = [], "" if marked.any() else "the evidence for "
         if marked.any():

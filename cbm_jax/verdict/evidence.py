@@ -91,7 +91,7 @@ class Concept:
     def details(self, kind: type[D]) -> list[D]:
         return [found for seed in self.seeds if (found := seed.detail(kind))]
 
-    def tails(self, high_is_bad: bool, tries: int = 1) -> Tails:
+    def tails(self, high_is_bad: bool, tries: Any = 1) -> Tails:
         """They allow for all the concepts, and on the side that finds a fault for all the tries."""
         clearing = RISK / len(self.names)
         return (clearing / tries, clearing) if high_is_bad else (clearing, clearing / tries)

@@ -28,8 +28,9 @@ from cbm_jax.verdict.rule import (
 )
 from data_pipelines.errors import listing
 
-LIMITS = {"removal": 0.07, "parting": 0.12, "agreement": 0.45, "overlap": 0.15}
+LIMITS = {"removal": 0.07, "parting": 0.12, "agreement": 0.4, "overlap": 0.15}
 GO_TOGETHER = 0.3  # A pair whose labels correlate this much in training must be cleared.
+_SEEMS_SOUND = 2 / 3  # Under this share of a direct test's limit, agreement is the other's fault.
 LEANS = Reason("leans_on_partner", "Leans on {}", 0.9)
 SHARES = Reason("shares_evidence", "Shares evidence with {}", 0.8)
 _WORDS = {
@@ -60,7 +61,11 @@ def _judge(concept: Concept) -> Iterator[Finding]:
         yield Finding(TRUST, NO_FAULT, "There is no other concept for it to lean on.")
         return
     attribute = concept.data.schema.attribute_of(len(concept.data.concept_names))[others]
-    tests = _tests(concept, others, attribute, concept.tails(True, int(tried.sum())))
+    closest = _best(tried, closeness)
+    # The training split picks the closest, so that one may have half of the risk to itself.
+    tries = np.full(others.shape, 2 * tried.sum())
+    tries[closest] = min(2, tried.sum())
+    tests = _tests(concept, others, attribute, concept.tails(True, tries))
     above, below = (
         {name: tried & side(found, LIMITS[name]) for name, found in tests.items()}
         for side in (lambda x, limit: x.low > limit, lambda x, limit: x.high < limit)
@@ -69,7 +74,9 @@ def _judge(concept: Concept) -> Iterator[Finding]:
     cleared = ~direct & (
         below["removal"] | below["parting"] | below["agreement"] | pairs.declared[own]
     )
-    above["agreement"] &= ~direct & ~cleared & ~below["overlap"]
+    removal, parting = (tests[name].value / LIMITS[name] for name in ("removal", "parting"))
+    seems_sound = np.where(np.isnan(removal), parting, removal) < _SEEMS_SOUND
+    above["agreement"] &= ~direct & ~cleared & ~seems_sound & ~below["overlap"]
 
     def finding(outcome: str, reason: Reason, test: str, cell: tuple[int, ...]) -> Finding:
         names, partner = concept.data.concept_names, concept.names[attribute[cell]]
@@ -84,20 +91,16 @@ def _judge(concept: Concept) -> Iterator[Finding]:
             outcome, reason, words.format(*sides, found), gauge, partner * (outcome != TRUST)
         )
 
-    def best(where: np.ndarray, merit: np.ndarray) -> tuple[int, ...]:
-        return divmod(int(np.where(where, np.nan_to_num(merit), -np.inf).argmax()), where.shape[1])
-
     if faults := [test for test in _WORDS if above[test].any()]:
         for test in faults:
             reason = SHARES if test == "agreement" else LEANS
-            yield finding(DISTRUST, reason, test, best(above[test], tests[test].low))
+            yield finding(DISTRUST, reason, test, _best(above[test], tests[test].low))
         return
     suspect = np.any([tests[test].value > LIMITS[test] for test in _WORDS], 0)
-    closest = best(tried, closeness)
     relevant = tried & (suspect | (closeness >= GO_TOGETHER))
     relevant[closest] = True
     if (left := relevant & ~cleared).any():
-        cell = best(left, closeness + suspect)
+        cell = _best(left, closeness + suspect)
         made = [test for test in _WORDS if not np.isnan(tests[test].value[cell])]
         partner = concept.names[attribute[cell]]
         found = Finding(
@@ -119,6 +122,10 @@ def _judge(concept: Concept) -> Iterator[Finding]:
     if beside := [concept.names[a] for a in np.unique(attribute[shared])]:
         text += f" It rightly shares a place with {listing(beside, most=4)}."
     yield Finding(TRUST, NO_FAULT, text)
+
+
+def _best(where: np.ndarray, merit: np.ndarray) -> tuple[int, ...]:
+    return divmod(int(np.where(where, np.nan_to_num(merit), -np.inf).argmax()), where.shape[1])
 
 
 def _with_remedy(concept: Concept, found: Finding, removal: Interval, parting: Interval) -> Finding:

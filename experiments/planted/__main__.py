@@ -1,4 +1,4 @@
-"""How often the verdict is right, on photographs where the truth is known.
+"""How often the verdict is right, and how well a repair works, on photographs where the truth is known.
 
 python -m experiments.planted DIR
 
@@ -21,7 +21,7 @@ from cbm_jax.models.model import encoders_of
 from cbm_jax.statistics import share_interval
 from cbm_jax.verdict.rule import OUTCOMES
 from data_pipelines.dataset import Dataset
-from experiments.planted import others, shortcuts
+from experiments.planted import others, repairs, shortcuts
 from experiments.planted.auditing import Make, ours, verdicts
 from experiments.planted.design import LEVELS, NATURAL, Case, Design, apart_auc, standing, subset
 from experiments.planted.heads import Heads
@@ -152,10 +152,13 @@ def main(source: Path, pairs: str, out: Path, families: list[str]) -> None:
         "others": benchmark.of_others(chosen),
         "shortcuts": benchmark.of_shortcuts(),
     }
-    cases = pd.DataFrame([row for family in families for row in each[family]])
-    cases.to_csv(benchmark.out / f"cases_{pairs}.csv", index=False)
-    rates(cases).to_csv(benchmark.out / f"rates_{pairs}.csv")
-    print(rates(cases)[["cases", *OUTCOMES]].to_string())
+    each["repairs"] = repairs.repairs(benchmark.design, benchmark.heads, chosen)
+    for family in families:
+        cases = pd.DataFrame(each[family])
+        cases.to_csv(benchmark.out / f"{family}_{pairs}_cases.csv", index=False)
+        table = repairs.recovery(cases) if family == "repairs" else rates(cases)
+        table.to_csv(benchmark.out / f"{family}_{pairs}.csv")
+        print(table.filter(regex="(?<!_low)(?<!_high)$").to_string(), flush=True)
 
 
 if __name__ == "__main__":
@@ -163,6 +166,6 @@ if __name__ == "__main__":
     parser.add_argument("source", type=Path, metavar="DIR")
     parser.add_argument("--pairs", choices=("checking", "choosing", "all"), default="checking")
     parser.add_argument("--out", type=Path, default=Path("runs/planted"))
-    kinds = ["heads", "others", "shortcuts"]
+    kinds = ["heads", "others", "shortcuts", "repairs"]
     parser.add_argument("--families", nargs="+", choices=kinds, default=kinds)
     main(**vars(parser.parse_args()))

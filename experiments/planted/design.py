@@ -13,7 +13,8 @@ from cbm_jax import metrics
 from data_pipelines.dataset import Dataset, Split
 from data_pipelines.regions import Regions
 
-LEVELS = (0.0, 0.03, 0.1, 0.3)  # Of the images that show either concept, the share that show one.
+# Of the images that show either concept, the share that show one, unless it is less by nature.
+LEVELS = (0.0, 0.03, 0.1, 0.3, 0.45, 0.6)
 NATURAL = 1.0
 LEANS, SOUND = (
     0.15,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cbm_jax
-from cbm_jax.encoders.layers import LastLayer
+from cbm_jax.encoders.backbone import HeadAlone
 from cbm_jax.encoders.weights import variable_shapes
 from cbm_jax.registry import ENCODERS
 from tests.support import assert_close, float64
@@ -44,7 +44,7 @@ def test_the_last_layer_and_the_smallest_image(name):
     if entry.published:
         image = np.zeros((1, entry.smallest_image, entry.smallest_image, 3), "f")
         features = jax.eval_shape(entry.build(0).apply, shapes, image)
-        alone = jax.eval_shape(LastLayer(3, entry.last_layer).init, jax.random.key(0), features)
+        alone = jax.eval_shape(HeadAlone(3, entry.last_layer).init, jax.random.key(0), features)
         assert alone["params"] == {entry.last_layer: last}
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbm_jax.auditing.cohort import Cohort
+from cbm_jax.auditing.cohort import Cohort, remover_of
 from cbm_jax.auditing.measure import Step
-from cbm_jax.auditing.removing import Remover, like_region
 from cbm_jax.auditing.subject import Subject, log_odds
+from cbm_jax.models.removing import Remover, like_region
 from cbm_jax.runs.details import Falls
 from cbm_jax.runs.scores import Scores
 from cbm_jax.statistics import defined_means, ratio
@@ -36,7 +36,7 @@ class _Trial(NamedTuple):
 
 
 def _falls(cohort: Cohort) -> list[Scores]:
-    first, remover = cohort[0], Remover(cohort)
+    first, remover = cohort[0], remover_of(cohort)
     count = first.schema.attribute_of(first.concepts.shape[1]).max() + 1
     trials = list(_trials(first, remover)) if first.brief.learned_concepts else []
     edits = [(t, mask) for t in trials for mask in (t.control, *t.masks.values())]

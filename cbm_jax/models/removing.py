@@ -1,19 +1,21 @@
 """Taking a region out of an image without painting it, since paint is a signal of its own.
 
-Rong et al. (2022) showed that. A frozen transformer is simply not shown those patches. For any other
-model the region is filled from its surroundings.
+Rong et al. (2022) showed that. A frozen transformer is simply not shown those patches. For any
+other model the region is filled from its surroundings.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import ndimage
 
-from cbm_jax.auditing.cohort import Cohort, predictor
-from cbm_jax.models.model import decoder_of, heads_of
+from cbm_jax.models.feature_store import StoredFeatures
+from cbm_jax.models.frozen import backbone_of
+from cbm_jax.models.model import Model, decoder_of, heads_of
 from cbm_jax.registry import ENCODERS
 
 _COVERED = 0.15  # A patch goes with a region that covers this much of it.
@@ -23,11 +25,14 @@ _SCALES = {0.02: 1, 0.08: 1e-2, 0.4: 1e-4}  # Of the blurs that fill, and their 
 
 @dataclasses.dataclass
 class Remover:
-    cohort: Cohort
+    """`predict` gives each model's concept probabilities for some images."""
+
+    models: Sequence[Model]
+    predict: Callable[[np.ndarray], np.ndarray] | None = None
 
     def __post_init__(self) -> None:
-        self.patch, self._models = 0, [s.model for s in self.cohort if s.model]
-        if self._models and (plan := self._models[0].blueprint.architecture).frozen:
+        self.patch = 0
+        if self.models and (plan := self.models[0].blueprint.architecture).frozen:
             self.patch = ENCODERS[plan.encoder].patch * ENCODERS[plan.encoder].one_by_one
 
     def widened(self, mask: np.ndarray) -> np.ndarray:
@@ -42,21 +47,31 @@ class Remover:
     def without(self, images: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """`(members, images, concepts)` probabilities."""
         if not self.patch:
-            return predictor(self.cohort)(filled(images, masks))
-        outputs = zip(self._models, heads_of(self._models)(images, masks), strict=True)
+            assert self.predict
+            return self.predict(filled(images, masks))
+        outputs = zip(self.models, heads_of(self.models)(images, masks), strict=True)
         return np.stack([decoder_of(model).concepts(x) for model, x in outputs])
+
+    def features(self, images: np.ndarray, masks: np.ndarray) -> StoredFeatures:
+        """What the frozen backbone makes of the images without those regions."""
+        backbone = backbone_of(self.models[0].blueprint.architecture, self.models[0].variables)
+        edited = (images, masks) if self.patch else (filled(images, masks), None)
+        return backbone.features(*edited, title="Removing regions")
+
+    def pixels(self, mask: np.ndarray) -> np.ndarray:
+        """A widened mask, at the image's size."""
+        if not self.patch:
+            return mask
+        size = self.models[0].blueprint.architecture.image_size
+        mask = mask.repeat(self.patch, 0).repeat(self.patch, 1)
+        return np.pad(mask, [(0, n - m) for n, m in zip(size, mask.shape, strict=True)])
 
     def shown(self, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """What the model was given, for a person to look at. Patches that it lacked are grey."""
         if not self.patch:
             return filled(image[None], mask[None])[0]
-        pixels = mask.repeat(self.patch, 0).repeat(self.patch, 1)
-        pixels = np.pad(
-            pixels, [(0, n - m) for n, m in zip(image.shape, pixels.shape, strict=False)]
-        )
-        return np.where(pixels[..., None] & image.any(-1, keepdims=True), 200, image).astype(
-            np.uint8
-        )
+        lacking = self.pixels(mask)[..., None] & image.any(-1, keepdims=True)
+        return np.where(lacking, 200, image).astype(np.uint8)
 
 
 def filled(images: np.ndarray, masks: np.ndarray) -> np.ndarray:
