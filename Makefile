@@ -34,7 +34,7 @@ docs: .venv/.run$(EXTRAS)
 
 site: .venv/.test$(EXTRAS)
 	rm -rf build/pages && mkdir -p build/pages
-	cp -r README.md LICENSE CITATION.cff colab docs experiments build/pages
+	cp -r README.md CHANGELOG.md LICENSE CITATION.cff colab docs experiments build/pages
 	.venv/bin/mkdocs build --strict
 
 # PyTorch and the libraries that we compare with live apart from the product.

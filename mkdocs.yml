@@ -23,34 +23,32 @@ plugins:
             docstring_options: {warn_missing_types: false}
 nav:
   - README.md
-  - Guides:
+  - docs/tutorial.md
+  - How to:
       - docs/your-data.md
-      - docs/scoring.md
-      - docs/verdict.md
       - docs/regions.md
       - docs/repair.md
+      - docs/scoring.md
+      - docs/weights.md
       - docs/extending.md
+      - docs/text-concepts.md
       - docs/scale.md
       - docs/papers.md
       - docs/studies.md
-      - docs/study-analysis.md
-  - How it works:
-      - docs/training.md
+  - Explanation:
+      - docs/verdict.md
       - docs/models.md
-      - docs/weights.md
-      - docs/text-concepts.md
-      - docs/data.md
-      - docs/published-datasets.md
       - docs/attribution.md
       - docs/metrics.md
-  - Evidence:
       - docs/results.md
       - docs/reproduction.md
       - docs/performance.md
   - Reference:
+      - docs/data.md
       - docs/glossary.md
       - docs/flags.md
       - docs/api.md
       - docs/reference.md
       - docs/formats.md
       - docs/contributing.md
+      - CHANGELOG.md

@@ -82,6 +82,7 @@ RULES = Table(
     "cbm_jax.verdict",
     learned="learned:LEARNED",
     own_region="own_region:OWN_REGION",
+    mapped="mapped:MAPPED",
     partners="partners:PARTNERS",
     within_class="within_class:WITHIN_CLASS",
     background="background:BACKGROUND",

@@ -107,7 +107,7 @@ def option(default: Any, help: str, *, required: bool = False, flag: bool = True
 @dataclass_transform(frozen_default=True)
 def settings(cls: type[T]) -> type[T]:
     """Makes a frozen dataclass of a subclass of `Settings`, whose mistakes name their flag."""
-    config = pydantic.ConfigDict(allow_inf_nan=False, defer_build=True)
+    config = pydantic.ConfigDict(allow_inf_nan=False)
     made: Any = pydantic.dataclasses.dataclass(cls, frozen=True, config=config)
     checking = made.__init__
 

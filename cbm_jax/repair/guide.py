@@ -1,4 +1,4 @@
-"""A loss on the evidence for a concept that lies outside its region."""
+"""A loss that asks for a concept from its region alone, and for no opinion without that region."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from cbm_jax.core.training import Forward
 from cbm_jax.repair.base import Cutouts, RegionRepair, Sampler
@@ -16,17 +15,17 @@ from cbm_jax.repair.marked import Marked
 
 @dataclasses.dataclass(frozen=True)
 class Guide(RegionRepair):
-    """The energy loss of Rao et al. (2023), on input times gradient.
+    """Each step shows some marked images twice: with only one region, and with all but that.
 
-    Each step explains one concept on each of some marked images, as many as `share` of a batch.
-    No image or label is changed, so it also suits attributes that cannot be absent.
+    Without its region a yes-or-no concept is absent, and an attribute's values are equally likely.
+    So it also suits attributes that cannot be absent.
 
     Attributes:
-      weight: Multiplies the mean share of the positive evidence that lies outside the region.
+      weight: Multiplies the mean cross entropy of those attributes.
     """
 
     name: str = "guide"
-    weight: float = 0.1
+    weight: float = 1.0
 
     def sampler(self, marked: Marked) -> Sampler:
         choices = np.eye(marked.concepts.shape[1], dtype=np.float32)
@@ -38,28 +37,27 @@ class Guide(RegionRepair):
         return sample
 
     def penalty(self, forward: Forward, cutouts: Cutouts) -> jax.Array:
-        def explained(images: jax.Array) -> jax.Array:
-            outputs = forward(images)
-            return (outputs.schema.centred(outputs.concepts) * cutouts.concepts).sum()
-
-        def outside(slopes: jax.Array) -> jax.Array:
-            evidence = jax.nn.relu((images * slopes).sum(-1))
-            # Having no evidence at all must not be a way out, so it counts as none inside.
-            inside = (evidence * masks).sum((1, 2)) / (evidence.sum((1, 2)) + 1e-8)
-            in_view = masks.any((1, 2))  # A random crop may have left the region out.
-            return ((1 - inside) * in_view).sum() / jnp.maximum(in_view.sum(), 1)
-
-        # This is `outside(grad(explained)(images))`, in value and in its gradient. Differentiating
-        # a forward derivative keeps to the fast convolutions, and a backward one does not.
-        images, masks, _ = cutouts
-        slopes = lax.stop_gradient(jax.grad(explained)(images))
-        value, direction = jax.value_and_grad(outside)(slopes)
-        _, change = jax.jvp(explained, (images,), (direction,))
-        return self.weight * (value + (change - lax.stop_gradient(change)))
+        images, masks, shown = cutouts
+        # The paint is another image's mean colour, so that it tells nothing of this one.
+        paint, inside = jnp.roll(images, 1, 0).mean((1, 2), keepdims=True), masks[..., None]
+        outputs = forward(jnp.where(jnp.concatenate([inside, ~inside]), *_twice(images, paint)))
+        others = shown @ outputs.schema.siblings(shown.shape[1])
+        values = shown + others
+        undecided = values * (others.sum(1, keepdims=True) > 0) / values.sum(1, keepdims=True)
+        losses = outputs.schema.cross_entropies(
+            outputs.concepts, jnp.concatenate([shown, undecided])
+        )
+        # A random crop may have left the region out.
+        [counted] = _twice(values * masks.any((1, 2))[:, None])
+        return self.weight * (losses * counted).sum() / len(losses)
 
     @property
     def extra_memory(self) -> float:
-        return 3 * self.share
+        return 2 * self.share
+
+
+def _twice(*arrays: jax.Array) -> list[jax.Array]:
+    return [jnp.concatenate([array, array]) for array in arrays]
 
 
 GUIDE = Guide()

@@ -60,7 +60,8 @@ class Interval(NamedTuple):
         return max(LEAST_IMAGES, int(float(f"{self.size * (times - 1):.2g}")))
 
     def __format__(self, spec: str) -> str:
-        return f"{self.value:z{spec}} ({self.low:z{spec}} to {self.high:z{spec}})"
+        spec = f"+z{spec[1:]}" if spec.startswith("+") else f"z{spec}"  # No minus before a zero.
+        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

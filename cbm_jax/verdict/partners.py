@@ -28,9 +28,9 @@ from cbm_jax.verdict.rule import (
 )
 from data_pipelines.errors import listing
 
-LIMITS = {"removal": 0.07, "parting": 0.12, "agreement": 0.4, "overlap": 0.15}
+LIMITS = {"removal": 0.07, "parting": 0.14, "agreement": 0.4, "overlap": 0.15}
 GO_TOGETHER = 0.3  # A pair whose labels correlate this much in training must be cleared.
-_SEEMS_SOUND = 2 / 3  # Under this share of a direct test's limit, agreement is the other's fault.
+_SEEMS_SOUND = 0.5  # Under this share of a direct test's limit, agreement is the other's fault.
 LEANS = Reason("leans_on_partner", "Leans on {}", 0.9)
 SHARES = Reason("shares_evidence", "Shares evidence with {}", 0.8)
 _WORDS = {

@@ -7,6 +7,7 @@ from pathlib import Path
 import chardet
 
 from data_pipelines.errors import InputError
+from data_pipelines.progress import log
 
 # A table has too few words to tell legacy encodings apart: offered more of them, chardet reads
 # some Spanish and French names as Cyrillic or Chinese. So the others need --encoding.
@@ -24,6 +25,8 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     content = read_bytes(path)
     try:
         found = chardet.detect(content, include_encodings=_USUAL, max_bytes=len(content) + 1)
+        if not (encoding or content.isascii() or "utf" in str(found["encoding"]).lower()):
+            log.warning("%s is read as Windows-1252. If that garbles it, give --encoding.", path)
         return content.decode(encoding or str(found["encoding"]))
     except (LookupError, UnicodeError) as error:
         raise InputError(

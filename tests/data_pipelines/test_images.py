@@ -130,7 +130,7 @@ def test_twelve_bit_scans_share_one_full_scale(tmp_path, colour):
 
     data = load_dataset(tmp_path / "scans.csv", image_size=8)
     assert (levels(data), data.description.white_level) == ([255, 102, 51, 6], 4095)
-    earlier = sources.load(str(tmp_path / "scans.csv"), Options(8, reader_version=1))
+    earlier = sources.load(str(tmp_path / "scans.csv"), Options(8, white_level=65535))
     assert levels(earlier) == [15 if colour else 16, 6, 3, 0]
 
 

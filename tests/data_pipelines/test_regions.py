@@ -7,9 +7,7 @@ import pytest
 from PIL import Image
 
 from cbm_jax import Dataset, InputError, load_dataset
-from data_pipelines import sources
 from data_pipelines.adapting import aligned, resized
-from data_pipelines.options import Options
 from data_pipelines.storage.store import open_dataset, save_dataset
 from data_pipelines.storage.table import write_table
 from tests.miniatures import picture, run_lengths, write
@@ -112,13 +110,6 @@ def test_a_bad_region_is_skipped_without_its_image(load):
     assert "'wnig_box' is named after no concept. Did you mean wing?" in data.description.notes
 
 
-def test_an_earlier_run_is_not_stopped_by_columns_that_it_left_out(load, tmp_path):
-    with pytest.raises(InputError, match="wing_box"):
-        load({"wing_box": {0: "upper left"}})
-    data = sources.load(str(tmp_path / "birds.tsv"), Options(40, reader_version=1))
-    assert not data.splits["train"].marked.any()
-
-
 def coco(annotation, name="a/bird 0.png", category=None, size=(80, 40), **more):
     return {
         "images": [{"id": 7, "file_name": name, "width": size[0], "height": size[1]}],
@@ -183,7 +174,7 @@ def test_coco_names(tmp_path, name):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ([{"annotations": []}], "is not COCO JSON"),
+        ([{"annotations": []}], "is not as Label Studio"),
         (coco(BBOX, "bird 0.png"), "could be .*a/bird 0.png or .*b/bird 0.png"),
         (coco(BBOX, "fish.png"), "no region for this dataset.*not in the dataset.*fish.png"),
         (coco(BBOX, category={"name": "wings"}), "name no concept.*Did you mean wing"),

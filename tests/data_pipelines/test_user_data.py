@@ -70,7 +70,7 @@ def test_variants_read_the_same(load, variant):
         ("cp1252", ("naïve", "œil")),
     ],
 )
-def test_names_stay_as_typed(load, tmp_path, encoding, names):
+def test_names_stay_as_typed(load, tmp_path, caplog, encoding, names):
     for file in list(tmp_path.glob("img/*")):
         file.rename(file.with_name(file.name[1:]))
     text = CLEAN.replace("é", "").replace("gull", names[0]).replace("tern", names[1])
@@ -78,8 +78,9 @@ def test_names_stay_as_typed(load, tmp_path, encoding, names):
     if encoding in ("utf-16", "cp1252"):
         assert load(text.encode(encoding)).class_names == names
     if encoding == "cp1251":
-        assert "If that is garbled, name its" in load(text.encode(encoding)).description.notes[0]
-    with pytest.raises(InputError, match="with --encoding=utf-8: 'utf-8' codec can't"):
+        load(text.encode(encoding))
+        assert "If that garbles it, give --encoding" in caplog.text
+    with pytest.raises(InputError, match="as utf-8. Save it as UTF-8, or name"):
         load(text.encode(encoding), encoding="utf-8")
 
 

@@ -30,7 +30,7 @@ BACKBONES = {
 def dry_run(command, tmp_path, monkeypatch):
     """Returns the plan of a flag file, on a miniature of its data."""
     plans, describe = [], Job.describe
-    monkeypatch.setattr(Job, "describe", lambda t: plans.append(t) or describe(t))
+    monkeypatch.setattr(Job, "describe", lambda t, _: plans.append(t) or describe(t, False))
     monkeypatch.chdir(tmp_path)
 
     def run(file, *more):

@@ -64,15 +64,14 @@ def test_without_regions_the_pair_is_found_and_nothing_is_cleared(unmarked, page
     assert verdicts(unmarked) == {
         "a": "Shares evidence with b",
         "b": "Shares evidence with a",
-        "c": "No sharing found",
-        "d": "No sharing found",
+        "c": "Not settled",  # It is the class, which may stand for it.
+        "d": "No fault found",
     }
     assert values(unmarked)["task_accuracy_intervened", ""] == 1
     page.goto((unmarked / "report.html").as_uri())
-    assert page.inner_text("h1") == "On arrays, 2 of 4 concepts are doubtful: a, b."
+    assert page.inner_text("h1").endswith("4 concepts: 1 to trust, 2 to distrust and 1 unsettled.")
     assert "local" not in page.inner_text("body").lower()
-    assert "a with b (100%)" in page.inner_text("body")  # The risk that inspect finds.
-    assert page.locator(".verdicts tbody th").all_inner_texts() == list("abcd")
+    assert "a with b (100%)" in page.text_content("body")  # The risk that inspect finds.
 
 
 @pytest.mark.parametrize("as_file", [False, True])
@@ -81,8 +80,8 @@ def test_a_place_can_be_declared_shared(tmp_path, as_file):
     if as_file:
         places = tmp_path / "places.txt"
         places.write_text('# One lamp\r\n\r\na, "b" ,\r\n', encoding="utf-16")
-    cbm_jax.audit_model(cheat, scenes(), out=tmp_path, measures="evidence", shared_places=places)
-    assert set(verdicts(tmp_path).values()) == {"No sharing found"}
+    cbm_jax.audit_model(cheat, scenes(), out=tmp_path, measures="shortcuts", shared_places=places)
+    assert "Shares evidence with b" not in verdicts(tmp_path).values()
 
 
 def test_a_slip_in_the_shared_places_is_named(tmp_path):
@@ -98,7 +97,9 @@ def test_a_few_marked_training_images_settle_it(tmp_path):
     assert (found["b"], found["c"]) == ("Read from the wrong pixels", "Read from its own pixels")
     count = data.splits["train"].marked.any(1).sum()
     assert f"Regions were scored on {count} train images" in (tmp_path / "report.html").read_text()
-    assert all(int(row["row"]) >= 24 for row in read_csv(tmp_path / "to_mark.csv"))
+    listed = read_csv(tmp_path / "to_mark.csv")
+    assert {row["split"] for row in listed} == {"train", "test"}
+    assert all(int(row["row"]) >= 24 for row in listed if row["split"] == "train")
 
 
 def test_one_box_for_all_tells_nothing_and_says_so(tmp_path):
@@ -109,7 +110,7 @@ def test_one_box_for_all_tells_nothing_and_says_so(tmp_path):
     assert "chance is 100%" not in page
     assert (verdicts(tmp_path)["b"], verdicts(tmp_path)["c"]) == (
         "Shares evidence with a",
-        "No sharing found",
+        "Not settled",
     )
 
 

@@ -86,7 +86,7 @@ def test_each_mode_names_one_value_and_is_scored_as_scikit_learn_would(tiles, mo
 
 def test_one_seed_has_intervals_over_groups_and_never_zero(tiles):
     rows = {r["metric"]: r for r in read_csv(tiles / "run/summary.csv") if r["mode"] == "joint"}
-    assert float(rows["task_accuracy"]["margin"]) == pytest.approx(3 / 10)  # Ten groups.
+    assert float(rows["task_accuracy"]["margin"]) == pytest.approx(1 - 0.025**0.1)  # Ten groups.
     assert (rows["ois"]["margin"], rows["ois"]["std"]) == ("", "")
     assert "±0.000" not in (tiles / "run/report.html").read_text()
 
@@ -123,8 +123,8 @@ def test_without_regions_there_is_a_verdict_and_a_list_to_mark(tiles, command):
     assert sorted(row["concept"] for row in verdicts) == ["colour", "lit"]
     assert "own_pixels" not in {row["verdict"] for row in verdicts}
     listed = read_csv(tiles / "run/to_mark.csv")
-    assert len({row["image"] for row in listed}) == 20
-    assert all("train" in row["image"] and "colour=" in row["concepts"] for row in listed)
+    assert len({row["image"] for row in listed}) >= 20
+    assert {name for row in listed for name in row["concepts"].split("; ")} <= {"colour", "lit"}
     # The report's commands start from this file, so it must resume the run.
     again = flags(flagfile=tiles / "run/run.flags", out=tiles / "run")
     assert "Plan:" in command("run", *again, "--dry_run")

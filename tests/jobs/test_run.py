@@ -12,6 +12,7 @@ import cbm_jax
 from cbm_jax.auditing.maps import explainer
 from cbm_jax.config.presets import find_preset
 from cbm_jax.registry import METHODS
+from cbm_jax.runs.details import Pairs
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.results import read_results
 from tests import miniatures
@@ -212,8 +213,10 @@ def test_encoder_predictor_and_scoring_on_three_datasets(tmp_path):
 def test_on_another_dataset_the_partners_are_those_of_training(tmp_path):
     small = TINY | {"num_samples": 120, "image_size": 16, "measures": "shortcuts"}
     cbm_jax.run("class_level_cards", out=tmp_path, score_on="random_cards", modes="joint", **small)
-    own, other = (c.scores.arrays["partner.usual"] for c in read_results(RunFolder(tmp_path)).cards)
-    assert (own >= 0).all()
+    own, other = (
+        c.scores.detail(Pairs).correlation for c in read_results(RunFolder(tmp_path)).cards
+    )
+    assert np.nanmax(own) > 0.5
     np.testing.assert_array_equal(other, own)
 
 

@@ -65,7 +65,7 @@ def test_npz_csv_and_logits_score_alike(tmp_path, command):
 
 def test_maps_and_masks_give_a_verdict(tmp_path):
     masks = np.broadcast_to(np.eye(2, dtype=bool)[None, :, None], (100, 2, 2, 2))
-    for maps, words in ((masks, "read each concept from its own"), (~masks, "do not reliably")):
+    for maps, words in ((masks, "0 to distrust"), (~masks, "2 to distrust")):
         cbm_jax.score(
             [predictions() | {"maps": maps * 1.0, "masks": masks}] * 2,
             out=tmp_path,

@@ -150,7 +150,7 @@ def test_three_ways_to_write_an_attribute_agree(tmp_path):
 
 
 def test_an_attribute_counts_once_and_nothing_old_is_left(tmp_path, monkeypatch):
-    monkeypatch.setattr("cbm_jax.foreign.job.write_report", lambda folder: None)
+    monkeypatch.setattr("cbm_jax.concluding.write_report", lambda *_: None)
     arrays = ARRAYS | {
         "true_concepts": np.eye(3)[LABELS],
         "predicted_concepts": np.eye(3)[GUESSES] - 3,  # No sigmoid of these reaches one half.

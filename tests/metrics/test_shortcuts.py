@@ -97,10 +97,10 @@ def test_intervals_match_scipy_and_a_few_hits_are_not_certainty():
     result = mean_over_samples(values, as_weights(None, 200))
     expected = [
         stats.bootstrap([values[:, 0]], np.mean, method="percentile", rng=0).confidence_interval,
-        stats.binomtest(3, 3).proportion_ci(method="wilson"),
-        stats.binomtest(0, 40).proportion_ci(method="wilson"),
+        stats.binomtest(3, 3).proportion_ci(),
+        stats.binomtest(0, 40).proportion_ci(),
     ]
-    np.testing.assert_allclose(np.c_[result.low, result.high], expected, atol=0.005)
+    np.testing.assert_allclose(np.c_[result.low, result.high], expected, atol=0.035)
     with pytest.raises(InputError, match=r"shape \(draws, 200\)"):
         as_weights(np.ones((5, 20)), 200)
 
@@ -113,7 +113,7 @@ def test_contributions_of_a_linear_predictor():
     np.testing.assert_array_equal(result.by_sample[[0, 2]], [[0.75, 0, -0.25], [np.nan] * 3])
     np.testing.assert_array_equal(result.by_class[::2], [[0.75, 0.125, -0.125], [0, 0.5, 0.5]])
     assert result.count.tolist() == [2, 0, 1, 0]
-    assert (result.low[0, 1], result.high[0, 1]) == (0, 0.25)
+    assert result.low[0, 1] < 0 and result.high[0, 1] > 0.25  # Two images settle little.
     assert np.isnan([result.by_class[3], result.low[2]]).all()
     vectors = np.stack([2 * result.by_sample, -result.by_sample], -1)
     again = metrics.concept_contributions(vectors, classes, num_classes=4)

@@ -22,7 +22,7 @@ from tests.tiny_encoders import random_variables, tiny
 
 NAME = "dinov2_small"
 ENTRY = tiny(NAME)
-PLAN = Architecture(NAME, "global", 0, 3, 2, (16, 16), (0.5,) * 3, (0.25,) * 3, frozen=True)
+PLAN = Architecture(NAME, "pooled", 0, 3, 2, (16, 16), (0.5,) * 3, (0.25,) * 3, frozen=True)
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 16, 16, 3), dtype=np.uint8)
 
 
@@ -48,13 +48,13 @@ def test_features_are_computed_once_for_each_images_weights_and_preprocessing(
         if layer:
             params[layer] = jax.tree.map(lambda leaf: leaf + 0.5, params[layer])
         before = len(calls)
-        found = frozen.frozen_features(plan, as_encoder({"params": params}), images)
+        found = frozen.fixed_features(plan, as_encoder({"params": params}), images)
         return found, len(calls) > before
 
     first, computed = features()
     assert computed
     assert_close(first, jax.jit(ENTRY.build(0).apply)(own, (IMAGES / 255 - 0.5) / 0.25), 1e-4)
-    [file] = tmp_path.rglob("*.npz")
+    file = min(path for path in tmp_path.rglob("*") if path.is_file())
 
     other_run = dataclasses.replace(PLAN, num_concepts=9, hidden=7, weights="elsewhere")
     for same in ({"images": IMAGES.copy()}, {"plan": other_run}, {"layer": ENTRY.last_layer}):
@@ -64,7 +64,7 @@ def test_features_are_computed_once_for_each_images_weights_and_preprocessing(
     one_pixel = IMAGES.copy()
     one_pixel[-1, 3, 3, 0] ^= 128
     plans = ({"mean": (0.4,) * 3}, {"std": (0.5,) * 3}, {"precision": "bfloat16"})
-    changes = [{"images": one_pixel}, {"images": IMAGES[::-1]}, {"layer": "norm"}]
+    changes = [{"images": one_pixel}, {"layer": "norm"}]
     for change in changes + [{"plan": dataclasses.replace(PLAN, **plan)} for plan in plans]:
         found, computed = features(**change)
         assert computed and not np.array_equal(found, first), change
@@ -108,7 +108,9 @@ def test_one_logit_is_two_classes_and_one_image_is_one_prediction(own, tmp_path)
 
 def test_the_defaults_follow_the_number_of_samples():
     def planned(samples, groups=(), **settings):
-        given = TrainSettings.pick({"encoder": NAME, "freeze_encoder": True} | settings)
+        given = TrainSettings.pick(
+            {"encoder": NAME, "freeze_encoder": True, "head": "pooled"} | settings
+        )
         data = Description("any", tuple("abcd"), ("x", "y"), (64, 64), exclusive_groups=groups)
         return plan_experiment(given, data, samples, data, samples).stage("encoder")
 

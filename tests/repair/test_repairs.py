@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy import special
 
 import cbm_jax
 from cbm_jax import core
@@ -15,7 +16,6 @@ from cbm_jax.repair import Erase, Guide, Paste, Reweight
 from cbm_jax.repair.base import Cutouts
 from cbm_jax.repair.marked import Marked
 from data_pipelines.errors import InputError
-from tests.support import assert_close
 
 KEY = jax.random.key(0)
 SHADES = np.array([50, 100, 150, 200])
@@ -107,37 +107,25 @@ def test_a_categorical_attribute_becomes_unknown_and_never_absent():
             repair.sampler(only_categorical)
 
 
-def test_guidance_is_the_share_of_positive_evidence_outside():
+def test_guidance_asks_for_the_concept_from_its_region_and_for_doubt_without_it():
     rng = np.random.default_rng(0)
-    weights, images = rng.normal(size=(4, 4, 3, 2)), rng.normal(size=(3, 4, 4, 3))
-    masks, concepts = rng.random((3, 4, 4)) < 0.4, np.array([1, 0, 1])
-    masks[2] = False  # Cropped away.
-    found = Guide(weight=2).penalty(
-        lambda x: core.Outputs(jnp.tensordot(x, weights, 3)),
-        Cutouts(jnp.asarray(images), masks, np.eye(2)[concepts]),
-    )
-    evidence = [(images[i] * weights[..., concepts[i]]).sum(-1).clip(0) for i in (0, 1)]
-    outside = [e[~mask].sum() / e.sum() for e, mask in zip(evidence, masks, strict=False)]
-    assert found == pytest.approx(2 * np.mean(outside), 1e-5)
-
-
-def test_guidance_has_the_gradient_of_its_definition():
-    rng = np.random.default_rng(0)
-    weights, images = (jnp.asarray(rng.normal(size=s), "f") for s in ((4, 4, 3, 1), (3, 4, 4, 3)))
+    weights, images = rng.normal(size=(4, 4, 3, 3)) / 4, rng.normal(size=(3, 4, 4, 3))
     masks = rng.random((3, 4, 4)) < 0.4
+    masks[2] = False  # Cropped away.
+    schema = core.CBM(None, core.Sigmoid(), exclusive=[[1, 2]]).schema
+    found = Guide(weight=2).penalty(
+        lambda x: core.Outputs(jnp.tensordot(x, weights, 3), schema=schema),
+        Cutouts(jnp.asarray(images), masks, np.eye(3)),
+    )
 
-    def logits(weights, x):
-        return jnp.tensordot(jnp.tanh(x * weights[None, ..., 0]), weights, 3)
+    def logits(i, kept):
+        return np.tensordot(
+            np.where(kept[..., None], images[i], images[i - 1].mean((0, 1))), weights, 3
+        )
 
-    def plain(weights):
-        evidence = (images * jax.grad(lambda x: logits(weights, x).sum())(images)).sum(-1).clip(0)
-        return ((evidence * ~masks).sum((1, 2)) / evidence.sum((1, 2))).mean()
-
-    def ours(weights):
-        cutouts = Cutouts(images, masks, np.ones((3, 1)))
-        return Guide(weight=1).penalty(lambda x: core.Outputs(logits(weights, x)), cutouts)
-
-    assert_close(*(jax.jit(jax.grad(loss))(weights) for loss in (ours, plain)), 1e-5)
+    lone = special.log_expit([logits(0, masks[0])[0], -logits(0, ~masks[0])[0]]).sum()
+    shown, hidden = (special.log_softmax(logits(1, m)[1:]) for m in (masks[1], ~masks[1]))
+    assert found == pytest.approx(-2 * (lone + shown[0] + hidden.mean()) / 6, 1e-5)
 
 
 def test_a_penalty_of_the_core_can_take_the_models_gradient():

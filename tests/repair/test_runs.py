@@ -110,10 +110,9 @@ def test_joint_training_parts_lamps_that_were_always_lit_together(tmp_path):
         right[name] = ((model.predict(tinted(alone)[0]).concepts > 0.5) == alone).all(1).mean()
     assert right["none"] < 0.2
     assert right["upright"] > 0.9
-    cbm_jax.audit(tmp_path, measures="removal")
+    cbm_jax.audit(tmp_path, measures="removal,shortcuts")
     page = cbm_jax.report(tmp_path).read_text()
-    assert "After the upright repair, 2 of 2 concepts are read from their own pixels." in page
-    assert "Use the model repaired by upright." in page
+    assert "After the repair (upright): 2 to trust, 0 to distrust and 0 unsettled." in page
     with pytest.raises(InputError, match=r"repair upright was .*rotation=0.*rotation=5"):
         cbm_jax.train(data, out=tmp_path, repair=["none", Paste("upright", rotation=5)], **settings)
 
@@ -129,7 +128,7 @@ def test_joint_training_parts_lamps_that_were_always_lit_together(tmp_path):
         ({"repair": [Guide(weight=3)]}, "Give yours another name"),
         (
             FROZEN | {"repair": "paste"},
-            "--freeze_encoder reads each image only once",
+            "a frozen encoder reads each image only once",
         ),
     ],
 )

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import cbm_jax
-from cbm_jax.auditing import job as auditing
 from tests.conftest import once
 from tests.support import SGD, lamps, read_csv
 
@@ -74,7 +73,7 @@ def test_each_input_in_turn_is_part_of_the_key(audited, monkeypatch, data, setti
     def refuse(*_):
         raise Recomputed
 
-    monkeypatch.setattr(auditing, "audit_cohort", refuse)
+    monkeypatch.setattr("cbm_jax.auditing.audit._taken", refuse)
     cbm_jax.audit(audited, measures="removal")
     if settings == "retrained":
         settings = {}

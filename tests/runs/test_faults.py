@@ -134,9 +134,9 @@ def test_other_settings_or_data_are_refused_by_name(trained):
 
 def test_a_newer_format_is_refused(trained):
     config = json.loads((trained / "config.json").read_text())
-    (trained / "config.json").write_text(json.dumps(config | {"format": 3}))
+    (trained / "config.json").write_text(json.dumps(config | {"format": 4}))
     for opening in (cbm_jax.load_model, cbm_jax.audit, cbm_jax.report):
-        with pytest.raises(cbm_jax.InputError, match=r"format version 3.*Upgrade"):
+        with pytest.raises(cbm_jax.InputError, match=r"format version 4.*Upgrade"):
             opening(trained)
 
 

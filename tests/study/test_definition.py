@@ -56,6 +56,8 @@ def test_a_mistake_names_the_file_and_the_key(tmp_path, old, new, message):
 def test_the_examples_that_we_ship_are_valid(tmp_path):
     assert len(read_study(ROOT / "cbm_jax/study/blackjack.toml").groups) == 8
     blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)
-    (file := tmp_path / "study.toml").write_text("".join(blocks), "utf-8-sig", newline="\r\n")
+    (file := tmp_path / "study.toml").write_text(
+        "".join([blocks[2], *blocks[:2]]), "utf-8-sig", newline="\r\n"
+    )
     study = read_study(file)
     assert (study.models["cbm"]["seed"], study.recruitment["id_parameter"]) == (0, "PROLIFIC_PID")
