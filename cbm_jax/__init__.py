@@ -1,7 +1,7 @@
 """Train sweeps of concept bottleneck models, and see whether their concepts can be trusted.
 
-Only the names exported here, and by `core`, `attribution`, `metrics`, `ops`, `repair` and `verdict`,
-are public. They load on first use.
+Only the names exported here, and by `core`, `attribution`, `metrics`, `ops`, `repair` and
+`verdict`, are public. They load on first use.
 """
 
 import importlib

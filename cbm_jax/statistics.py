@@ -86,7 +86,7 @@ def margin(value: ArrayLike, error: ArrayLike, size: ArrayLike) -> np.ndarray:
 
 
 class Draws(NamedTuple):
-    """A statistic in each resampling, `(draws, ...)`, and the independent samples that it rests on."""
+    """A statistic in each resampling, `(draws, ...)`, and the independent samples behind it."""
 
     values: np.ndarray
     size: np.ndarray | float

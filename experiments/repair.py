@@ -1,167 +1,121 @@
-"""Trains each repair, and judges it on natural images whose combination of concepts is new.
+"""Runs, repairs from a few marked images, and judges on images that part what training joined.
 
-python -m experiments.repair            The class-level cards, judged on unseen hands.
-python -m experiments.repair cub:DIR    CUB's photographs, judged on unseen species.
-
-It needs scikit-learn. The table grows with each trial, and if it is stopped, the same command
-goes on.
+python -m experiments.repair cards             Class-level cards, judged on unseen hands.
+python -m experiments.repair pair YAML A B     Two concepts that go together by nature.
+python -m experiments.repair planted YAML A B  Two that are made to, with a fine-tuned ResNet-18.
+python -m experiments.repair birds cub:DIR     CUB, judged on unseen species.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
-from sklearn.metrics import average_precision_score
+import pandas as pd
 
 import cbm_jax
 from cbm_jax import metrics
-from cbm_jax.repair import Guide
-from cbm_jax.reporting.drawing import colour, grid, save, styled
-from cbm_jax.reporting.summary import Spread
-from data_pipelines.adapting import aligned
+from cbm_jax.models.model import Model, decoder_of, encoders_of
 from data_pipelines.dataset import Dataset, Split
-from data_pipelines.files import read_json, write_json
-from experiments.redraw.tables import write_spreads
+from experiments.planted.design import Case, Design, apart_auc, only_marks, subset
 
-RUNS, OUT = Path("runs/repair"), Path("runs/redrawn")
-ALL = None  # In place of a number of marked images.
+RUNS = Path("runs/repair")
+TUNED = {"encoder": "resnet18", "weights": "timm/resnet18.a1_in1k", "head": "patches", "epochs": 6}
+Judge = Callable[[Model], dict[str, float]]
 
 
 class Trial(NamedTuple):
-    repair: str
-    marked: int | None
-    seeds: int
+    data: Any
+    judge: Judge
+    repairs: tuple[str, ...]
+    marked: int = 20
+    settings: Mapping[str, Any] = {}
 
 
-GUIDES = {f"guide_{weight}": Guide(name=f"guide_{weight}", weight=weight) for weight in (1, 10)}
-CARDS = (
-    Trial("none", 0, 5),
-    Trial("paste", 20, 5),
-    *(Trial("paste", marked, 1) for marked in (1, 2, 4, ALL)),
-    *(Trial("erase", marked, 1) for marked in (4, 20, ALL)),
-    *(Trial(repair, 20, 1) for repair in ("guide", *GUIDES)),
-)
-BIRDS = (Trial("none", 0, 1), *(Trial(repair, 20, 1) for repair in ("paste", "guide", "erase")))
-PANELS = {
-    "average_precision.unseen": "Average precision on unseen hands",
-    "exact_match.unseen": "Unseen hands with all concepts right",
-    "removal_own": "Gone when blacked out",
-}
-Results = dict[Trial, dict[str, Spread]]
-Tried = Iterator[tuple[Trial, dict[str, Spread]]]
+def _concepts(model: Model, split: Split) -> np.ndarray:
+    return decoder_of(model).concepts(encoders_of([model])(split.images)[0])
 
 
-def rows_of(split: Split, rows: np.ndarray) -> Split:
-    regions = split.regions and dataclasses.replace(split.regions, index=split.regions.index[rows])
-    return Split(split.images[rows], split.concepts[rows], split.labels[rows], regions)
+def _on_unseen(own: Split, unseen: Split) -> Judge:
+    def judge(model: Model) -> dict[str, float]:
+        labels = decoder_of(model).classes(encoders_of([model])(own.images)[0])
+        precision = metrics.average_precision(_concepts(model, unseen), unseen.concepts)
+        return {
+            "unseen_average_precision": float(np.nanmean(precision[unseen.concepts.std(0) > 0])),
+            "task_accuracy": metrics.task_accuracy(labels, own.labels),
+        }
+
+    return judge
 
 
-def judged(model: Any, own: Split, others: Mapping[str, Split], masked: int) -> dict[str, float]:
-    """Regions are blacked out on `masked` of the test images. No other image is edited."""
-    few = rows_of(own, np.random.default_rng(0).permutation(len(own))[:masked])
-    assert few.regions
-    removal = metrics.concept_removal(
-        lambda images: model.predict(images).concepts, few.images, few.concepts, few.regions
+def _on_apart(test: Split, a: int, b: int) -> Judge:
+    def judge(model: Model) -> dict[str, float]:
+        found = _concepts(model, test)
+        each = [apart_auc(found[:, j], test.concepts, j, other) for j, other in ((a, b), (b, a))]
+        precision = np.nanmean(metrics.average_precision(found, test.concepts))
+        return {"apart_auc": float(np.mean(each)), "average_precision": float(precision)}
+
+    return judge
+
+
+def _marking(data: Dataset, columns: tuple[int, int]) -> Dataset:
+    """As after `mark`: the pair's regions, on twenty images of each split."""
+    return Dataset(
+        data.description, {n: only_marks(s, columns, 20) for n, s in data.splits.items()}
     )
-    found = {"removal_own": removal.own.value, "removal_other": removal.other.value}
-    for name, split in {"own": own, **others}.items():
-        predicted, truth = model.predict(split.images), split.concepts
-        if name == "own":
-            found["task_accuracy"] = metrics.task_accuracy(predicted.task, split.labels)
-        varies = truth.std(0) > 0
-        precision = average_precision_score(truth[:, varies], predicted.concepts[:, varies])
-        found[f"average_precision.{name}"] = precision
-        found[f"exact_match.{name}"] = metrics.concept_exact_match(predicted.concepts, truth).value
-    return {name: float(value) for name, value in found.items()}
 
 
-def tried(source: str | Dataset, data: Dataset, trials: Sequence[Trial], **judging: Any) -> Tried:
-    for trial in trials:
-        out = RUNS / f"{data.name}-{trial.repair}-{_marks(trial)}-{trial.seeds}"
-        if not (kept := out / "judged.json").exists():
-            cbm_jax.train(
-                source,
-                out=out,
-                modes="independent",
-                seeds=range(trial.seeds),
-                repair=GUIDES.get(trial.repair, trial.repair),
-                marked_images=trial.marked or None,
-                compilation_cache=RUNS / "compiled",
-            )
-            models = (cbm_jax.load_model(out, seed=seed) for seed in range(trial.seeds))
-            write_json(kept, [judged(model, data.splits["test"], **judging) for model in models])
-        seeds = read_json(kept)
-        spreads = {name: Spread(np.array([row[name] for row in seeds])) for name in seeds[0]}
-        print(trial, *(f"{name}={s.mean:.3f}" for name, s in spreads.items()), flush=True)
-        yield trial, spreads
+def cards() -> Trial:
+    own, unseen = (
+        cbm_jax.load_dataset(name).splits["test"] for name in ("class_level_cards", "unseen_hands")
+    )
+    return Trial("class_level_cards", _on_unseen(own, unseen), ("auto", "guide", "reweight"), 4)
 
 
-def cards() -> Tried:
-    names = ("class_level_cards", "unseen_hands", "random_cards")
-    data, unseen, random = map(cbm_jax.load_dataset, names)
-    others = {
-        "unseen_val": unseen.splits["val"],  # Only this one may guide a choice of settings.
-        "unseen": unseen.splits["test"],
-        "random_cards": aligned(random, data.concept_names, data.class_names).splits["test"],
-    }
-    return tried(data.name, data, CARDS, others=others, masked=600)
+def pair(source: str, *names: str) -> Trial:
+    data = cbm_jax.load_dataset(source)
+    a, b = map(data.concept_names.index, names)
+    return Trial(_marking(data, (a, b)), _on_apart(data.splits["test"], a, b), ("auto", "reweight"))
 
 
-def birds(source: str) -> Tried:
+def planted(source: str, *names: str) -> Trial:
+    design = Design(cbm_jax.load_dataset(source, image_size=128))
+    a, b = map(design.data.concept_names.index, names)
+    data = _marking(design.dataset(Case((a, b), 0), natural_audit=False, pixels=True), (a, b))
+    return Trial(data, _on_apart(design.parts["truth"], a, b), ("auto", "guide"), settings=TUNED)
+
+
+def birds(source: str) -> Trial:
     """Three species in ten are left out of training. Each is a new combination of attributes."""
-    birds = cbm_jax.load_dataset(source, image_size=64)
+    whole = cbm_jax.load_dataset(source)
 
     def species(split: Split, held_out: bool) -> Split:
-        return rows_of(split, np.flatnonzero(np.isin(split.labels % 10, (2, 5, 8)) == held_out))
+        return subset(split, np.flatnonzero(np.isin(split.labels % 10, (2, 5, 8)) == held_out))
 
-    data = Dataset(birds.description, {k: species(v, False) for k, v in birds.splits.items()})
-    others = {"unseen": species(birds.splits["test"], True)}
-    truth = others["unseen"].concepts
-    print(f"Chance on the unseen species is {truth.mean(0)[truth.std(0) > 0].mean():.3f}.")
-    return tried(data, data, BIRDS, others=others, masked=100)
+    data = Dataset(whole.description, {k: species(v, False) for k, v in whole.splits.items()})
+    judge = _on_unseen(data.splits["test"], species(whole.splits["test"], True))
+    return Trial(data, judge, ("auto",))
 
 
-def plot(results: Results) -> Figure:
-    """Each line starts from the unrepaired model. Bands run from the worst seed to the best."""
-    counts = sorted({trial.marked for trial in results}, key=lambda n: np.inf if n is None else n)
-    repairs = dict.fromkeys(trial.repair for trial in results if trial.marked != 0)
-    figure, axes = grid(1, len(PANELS), 3.0, 2.5, sharey=True)
-    for ax, (column, title) in zip(axes.flat, PANELS.items(), strict=True):
-        for index, repair in enumerate(repairs):
-            line = [trial for trial in results if trial.repair in ("none", repair)]
-            line.sort(key=lambda trial: counts.index(trial.marked))
-            x, seeds = [counts.index(t.marked) for t in line], [results[t][column] for t in line]
-            low, high = ([f(s.values) for s in seeds] for f in (np.min, np.max))
-            ax.plot(x, [s.mean for s in seeds], "-o", color=colour(index), ms=3.5, label=repair)
-            ax.fill_between(x, low, high, color=colour(index), alpha=0.15, lw=0)
-        ax.set_xticks(range(len(counts)), ["all" if n is ALL else str(n) for n in counts])
-        ax.set(title=title, ylim=(0, 1.03))
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
-    figure.supxlabel("Marked images")
-    return figure
-
-
-def _marks(trial: Trial) -> int | str:
-    return "all" if trial.marked is None else trial.marked
-
-
-def main(cub: str | None = None) -> None:
-    results: Results = {}
-    table = OUT / ("repair_cub.csv" if cub else "repair.csv")
-    for trial, spreads in birds(cub) if cub else cards():
-        results[trial] = spreads
-        rows = [((t.repair, _marks(t), t.seeds), row.values()) for t, row in results.items()]
-        write_spreads(table, ["repair", "marked_images", "seeds"], list(spreads), rows)
-        if not cub and len(results) > 1:
-            with styled():
-                save(plot(results), OUT / "repair.png")
-    print(f"Wrote {table}")
+def main(name: str, *arguments: str) -> None:
+    trial = {"cards": cards, "pair": pair, "planted": planted, "birds": birds}[name](*arguments)  # type: ignore[operator]
+    rows, out = [], RUNS / name
+    small: dict[str, Any] = {"modes": "independent", "seeds": 0, "measures": "accuracy,shortcuts"}
+    for repair in ("none", *trial.repairs):
+        began = time.monotonic()
+        if repair == "none":
+            cbm_jax.run(trial.data, out=out, **small, **trial.settings)
+        else:
+            most = None if repair == "reweight" else trial.marked
+            cbm_jax.repair_run(out, repair=repair, marked_images=most)
+        row = {"trial": name, "repair": repair, "seconds": round(time.monotonic() - began)}
+        rows.append(row | trial.judge(cbm_jax.load_model(out, repair=repair)))
+        print(rows[-1], flush=True)
+    pd.DataFrame(rows).round(3).to_csv(RUNS / f"{name}.csv", index=False)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Photographs in miniature, and a tiny backbone that stands in for the default one."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -15,17 +16,20 @@ from tests.tiny_encoders import random_variables, tiny
 WIDTH, HEIGHT, SIDE = 96, 64, 24
 COLOURS = {"sofa": (230, 30, 30), "lamp": (30, 230, 30), "door": (30, 30, 230)}
 SPLITS = np.repeat(["train", "val", "test"], [120, 30, 90])
-TINY = dataclasses.replace(tiny("dinov2_small"), image_size=32, patch=4)
+_SMALL = tiny("dinov2_small")
+TINY = dataclasses.replace(
+    _SMALL, module=functools.partial(_SMALL.module, patch=14), image_size=112
+)
 _TURNED = Image.Exif()
 _TURNED[0x0112] = 6
 
 
 def use_tiny_backbone(monkeypatch, folder):
     if not (file := folder / "backbone.safetensors").exists():
-        variables = random_variables(TINY.build(0), (32, 32))
+        variables = random_variables(TINY.build(0), (112, 112))
         # Weak blocks, so that a patch's features say more of it than of the others.
         variables = jax.tree_util.tree_map_with_path(
-            lambda path, x: x * (1 if "patch_embed" in str(path) or "norm" in str(path) else 0.2),
+            lambda path, x: x * (1 if "norm" in str(path) else 0.2),
             variables,
         )
         safetensors.numpy.save_file(to_state_dict(variables), file)

@@ -1,4 +1,4 @@
-"""Pictures that show a doubted concept at fault: its map, its partner removed, and real mistakes."""
+"""Pictures of a doubted concept: its map, its partner removed, and real mistakes."""
 
 from __future__ import annotations
 
@@ -111,7 +111,8 @@ def _map_and_removal(
         relevance = explain(rows[[best]], columns[[best]])[0].sum(-1) if explain else None
     except InputError:  # The audit has said why this model has no maps.
         return
-    words = f"{'The map of' if explain else 'It finds'} {names[column]}: {subject.concepts[row, column]:.2f}"
+    lead = "The map of" if explain else "It finds"
+    words = f"{lead} {names[column]}: {subject.concepts[row, column]:.2f}"
     yield _Picture(test.images[row], words, relevance)
     if masks:
         words = f"Without {what}{names[gone[best]]}: {after[best]:.2f}"

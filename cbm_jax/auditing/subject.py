@@ -123,7 +123,7 @@ class Subject:
 
     @functools.cached_property
     def held_out(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The logits, the truth and the group numbers of the validation and test splits together."""
+        """The logits, the truth and the group numbers of the validation and test splits."""
         if self.whole:
             return self.whole.held_out
         splits = [self.splits[name] for name in self.predicted]
@@ -136,7 +136,7 @@ class Subject:
 
     @functools.cached_property
     def label_correlation(self) -> np.ndarray:
-        """`(concepts, concepts)`: in the data that the model learned from, as far as that is known."""
+        """`(concepts, concepts)`: in the data that the model learned from, where that is known."""
         if self.whole:
             return self.whole.label_correlation
         found = np.nan_to_num(pearson(self.splits.get("train", self.test).concepts))

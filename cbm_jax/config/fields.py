@@ -1,4 +1,4 @@
-"""The types of settings. Each takes a flag's text or a value, and pydantic converts and checks it."""
+"""The types of settings. Each takes a flag's text or a value, which pydantic checks."""
 
 from __future__ import annotations
 

@@ -110,7 +110,7 @@ class DataSettings(Settings):
     )
     regions: Text | None = option(
         None,
-        "Regions that are named after concepts: COCO or Label Studio JSON, CVAT XML, a Pascal VOC or "
+        "Regions, named after concepts: COCO or Label Studio JSON, CVAT XML, a Pascal VOC or "
         "YOLO folder, or a table with a row for each box.",
     )
     point_radius: Part = option(
@@ -330,7 +330,7 @@ class AuditSettings(Settings):
     method: Many[Annotated[Any, Choice(METHODS, "an attribution.Method", _having("explainer"))]] = (
         option(
             (),
-            "The attribution methods whose maps are scored. The default is 'patches' for a head that "
+            "The methods whose maps are scored. The default is 'patches' for a head that "
             "scores each patch, and the LRP rules of the 'thesis' otherwise.",
         )
     )
@@ -346,7 +346,7 @@ class AuditSettings(Settings):
     shared_places: Annotated[Any, Choice((), "a path, or lists of names", _is_path_or_list)] = (
         option(
             None,
-            "A file in which each line lists, with commas, concepts that rightly share a place. It is "
+            "A file whose lines each list, with commas, concepts that rightly share a place. It is "
             "needed only where neither regions nor the model's answers can show that.",
         )
     )

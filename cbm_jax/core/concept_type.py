@@ -14,7 +14,7 @@ LEAST_PROBABILITY = 1e-6
 
 @dataclasses.dataclass(frozen=True)
 class ConceptType:
-    """Subclass this, `YesNo` or `Categorical`. The last axis of each array is one attribute's values.
+    """Subclass this, `YesNo` or `Categorical`. An array's last axis is one attribute's values.
 
     The arrays are JAX's, but for those of `on_host`, `metrics` and `display`.
     """
@@ -32,7 +32,7 @@ class ConceptType:
         raise NotImplementedError
 
     def centred(self, logits: jax.Array) -> jax.Array:
-        """The logits without whatever `link` ignores, which nothing has trained. It must be linear."""
+        """The logits without what `link` ignores, which nothing has trained. It must be linear."""
         return logits
 
     def corrected(self, probabilities: Any, corrections: Any) -> Any:

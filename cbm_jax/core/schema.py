@@ -76,7 +76,7 @@ class Schema(ConceptSchema):
         return jnp.where(probabilities <= 0, absent, jnp.where(probabilities >= 1, present, logits))
 
     def _each(self, method: Callable[[ConceptType], Callable[..., Any]], *arrays: Any) -> Any:
-        """Attributes of one type and size go through its method together, on an axis of their own."""
+        """Attributes of one type and size go through its method together, on a new axis."""
         xp, blocks = arrays[0].__array_namespace__(), dict[Any, list[tuple[int, ...]]]()
         for columns, kind in self.typed(arrays[0].shape[-1]):
             blocks.setdefault((kind, len(columns)), []).append(columns)

@@ -25,14 +25,14 @@ def mark(out: str, port: int = 0) -> str:
     config, panels = folder.read_config(), list(own_panels(Summary(read_results(folder))))
     if not config.experiments or not panels:
         raise InputError(
-            f"{folder.shown} holds no model that was trained here on images. For another framework's, "
+            f"{folder.shown} has no model trained here on images. For another framework's, "
             "mark the images of to_mark.csv in any tool, and give audit_model the regions."
         )
     datasets = {panel.data.name: reload(folder, config, panel.data.name) for panel in panels}
     asked = [q for p in panels for asking in wanted(p, datasets[p.data.name]) for q in asking]
     where = shlex.quote(f"--out={folder.shown}")
     if not asked and not folder.marks.exists():
-        return f"No more marks would settle anything. To use the regions that it has: cbm-jax repair {where}"
+        return f"No more marks would settle anything. To use its regions: cbm-jax repair {where}"
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     with folder.locked(), contextlib.suppress(KeyboardInterrupt), heeding_signals():
         app = make_app(folder, datasets, asked)

@@ -1,4 +1,4 @@
-"""The routes of the marking page. They serve this machine alone, and only the images asked about."""
+"""The marking page's routes. They serve this machine alone, and only the images asked about."""
 
 from __future__ import annotations
 

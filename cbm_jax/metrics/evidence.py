@@ -98,7 +98,8 @@ def hiding_masks(
 def fixed_of(evidence: np.ndarray, counted: np.ndarray, weights: ArrayLike | None) -> Estimate:
     """The share of each concept's `smoothed` evidence in its usual tenth of the frame.
 
-    That tenth lies within a quarter of an edge. It is found from every second image, and tried on the rest.
+    That tenth lies within a quarter of an edge. It is found from every second image, and
+    tried on the rest.
     """
     shares, (samples, concepts) = np.full(counted.shape, np.nan), np.nonzero(counted)
     down, across = (np.abs((np.arange(n) + 0.5) / n - 0.5) > 0.25 for n in evidence.shape[1:])

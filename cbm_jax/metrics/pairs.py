@@ -67,7 +67,7 @@ def _auc(
 def _agreement(
     own: np.ndarray, theirs: np.ndarray, cells: tuple[np.ndarray, ...], summing: sparse.csr_array
 ) -> np.ndarray:
-    """The correlation of two logits about the means of their `cells`, each of which is one truth."""
+    """The correlation of two logits about the means of their `cells`, each of one truth."""
 
     def residuals(x: np.ndarray) -> np.ndarray:
         left = sum(cell * (x - (x * cell).sum(0) / cell.sum(0).clip(min=1)) for cell in cells)

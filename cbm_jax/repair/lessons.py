@@ -73,7 +73,7 @@ class Lessons:
 
     @functools.cached_property
     def _blank(self) -> np.ndarray:
-        """With nothing to see: absent, or a value such as `none`, or else each value's usual share."""
+        """With nothing to see: absent, or a value such as `none`, or the values' usual shares."""
         placeless = ~self.marked.description.placed
         shares = np.nan_to_num(defined_means(self.marked.concepts, 0))
         shares = np.where(placeless @ self._siblings & ~placeless, 0, shares)

@@ -68,6 +68,7 @@ def _check(summary: Summary, panel: Panel, before: Group, after: Group) -> Check
     said += [f"{words}: {listing(names)}." for words, names in groups.items() if names]
     if not np.isnan((paid := differences["task_accuracy"]).mean):
         said.append(
-            f"The label's accuracy moved by {100 * paid.mean:+z.1f} \N{PLUS-MINUS SIGN} {100 * paid.margin:.1f} points."
+            f"The label's accuracy moved by {100 * paid.mean:+z.1f} "
+            f"\N{PLUS-MINUS SIGN} {100 * paid.margin:.1f} points."
         )
     return Check(before, after, concepts, measures, " ".join(said))

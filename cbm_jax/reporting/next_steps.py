@@ -43,8 +43,8 @@ def next_step(folder: RunFolder, config: Config, panel: Panel) -> NextStep | Non
         f"cbm_jax.repair_run({str(folder.shown)!r}, ...)" if own_parts else f"cbm-jax repair {out}"
     )
     if can_mark and can_repair:
-        aim = "repair" if faulty else "settle"
-        text = f"Mark {'more' if latest.is_repaired else 'a few'} images, and then {aim} these concepts from them:"
+        aim, many = "repair" if faulty else "settle", "more" if latest.is_repaired else "a few"
+        text = f"Mark {many} images, and then {aim} these concepts from them:"
         return NextStep(text, f"cbm-jax mark {out} && {repair}")
     if faulty and can_repair and not latest.is_repaired:
         means = "from the regions that the data has" if panel.data.has_pixels else "by reweighting"

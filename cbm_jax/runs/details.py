@@ -162,7 +162,7 @@ class Exhibits(Detail):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Explorer(Detail):
-    """A few samples, the predictor's layers, and the bottleneck's `Responses`, each by its number."""
+    """A few samples, the predictor's layers, and the bottleneck's `Responses`, by number."""
 
     prefix = "explorer"
     rows: np.ndarray

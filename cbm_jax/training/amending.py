@@ -1,4 +1,4 @@
-"""Repairs the trained models of a run. The originals stay, and what changed is stored beside them."""
+"""Repairs a run's trained models. The originals stay, and what changed is stored beside them."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def amend(
     doubted: Collection[int],
     most: int | None,
 ) -> Experiment:
-    """Returns the experiment with its repaired variants, or as it was if there is nothing to repair.
+    """Returns the experiment with its repaired variants, or as it was if none is needed.
 
     `doubted` are attributes, and `most` limits the images whose regions are used.
     """

@@ -161,7 +161,8 @@ def _combinations(settings: TrainSettings, concepts: int) -> Iterator[tuple[str,
         }
         fitting = {name: bottlenecks[name] for name in bottlenecks if not refusals[name]}
         if not fitting:
-            why = f"{next(iter(refusals.values()))}, so it cannot take --bottleneck={','.join(bottlenecks)}."
+            reason = next(iter(refusals.values()))
+            why = f"{reason}, so it cannot take --bottleneck={','.join(bottlenecks)}."
             # With an unusual bottleneck and no word on the modes, those that suit it are meant.
             if not unusual or settings.modes != TrainSettings.modes:
                 raise InputError(f"{why} Leave {mode} out of --modes, or add another bottleneck.")

@@ -23,11 +23,11 @@ class Repairs:
         for name, repair in self.named.items():
             if repair.needs_trained:
                 raise InputError(
-                    f"--repair={name} amends a trained run. Run without it, and then: cbm-jax repair"
+                    f"--repair={name} amends a trained run. Run without it, then: cbm-jax repair"
                 )
             if refusal := repair.refusal(architecture):
                 raise InputError(
-                    f"--repair={name} {refusal}. Use --repair=reweight, or run without it and then: "
+                    f"--repair={name} {refusal}. Use --repair=reweight, or run without it, then: "
                     "cbm-jax repair"
                 )
         self._settings, self._data = settings, data

@@ -1,4 +1,4 @@
-"""A run that was begun goes on with the data and the plan that it had, whatever the defaults are."""
+"""A run that was begun goes on with its own data and plan, whatever the defaults are."""
 
 from __future__ import annotations
 

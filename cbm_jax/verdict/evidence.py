@@ -17,7 +17,7 @@ LEAST_IMAGES = 5
 
 
 class Interval(NamedTuple):
-    """Numbers, or arrays of them. What was not measured is NaN, and so on neither side of a limit."""
+    """Numbers, or arrays of them. What was not measured is NaN, on neither side of a limit."""
 
     value: Any = np.nan
     low: Any = np.nan

@@ -19,7 +19,7 @@ from cbm_jax.verdict.rule import (
     Rule,
 )
 
-LIMIT = 0.25
+LIMIT = 0.15
 WRONG_PIXELS = Reason("wrong_pixels", "Read from the wrong pixels", 1)
 OWN_PIXELS = Reason("own_pixels", "Read from its own pixels", 1)
 

@@ -30,7 +30,7 @@ from data_pipelines.errors import listing
 
 LIMITS = {"removal": 0.07, "parting": 0.14, "agreement": 0.4, "overlap": 0.15}
 GO_TOGETHER = 0.3  # A pair whose labels correlate this much in training must be cleared.
-_SEEMS_SOUND = 0.5  # Under this share of a direct test's limit, agreement is the other's fault.
+_SEEMS_SOUND = {"removal": 0.02, "parting": 0.07}  # Under these, agreement is the other's fault.
 LEANS = Reason("leans_on_partner", "Leans on {}", 0.9)
 SHARES = Reason("shares_evidence", "Shares evidence with {}", 0.8)
 _WORDS = {
@@ -74,8 +74,8 @@ def _judge(concept: Concept) -> Iterator[Finding]:
     cleared = ~direct & (
         below["removal"] | below["parting"] | below["agreement"] | pairs.declared[own]
     )
-    removal, parting = (tests[name].value / LIMITS[name] for name in ("removal", "parting"))
-    seems_sound = np.where(np.isnan(removal), parting, removal) < _SEEMS_SOUND
+    removal, parting = (tests[name].value - limit for name, limit in _SEEMS_SOUND.items())
+    seems_sound = np.where(np.isnan(removal), parting, removal) < 0
     above["agreement"] &= ~direct & ~cleared & ~seems_sound & ~below["overlap"]
 
     def finding(outcome: str, reason: Reason, test: str, cell: tuple[int, ...]) -> Finding:

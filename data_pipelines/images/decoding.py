@@ -36,7 +36,7 @@ class View(NamedTuple):
 def opened(path: Path) -> Iterator[Any]:
     """Yields the image, not yet decoded. Any failure becomes an error that names the file.
 
-    Given a path, Pillow would map the file into memory, which scrambles a TIFF that is tagged as sideways.
+    Given a path, Pillow would map the file into memory, which scrambles a sideways TIFF.
     """
     too_large = f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:

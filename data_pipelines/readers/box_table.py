@@ -44,6 +44,6 @@ def _columns(table: Table, choices: list[tuple[str, ...]]) -> tuple[str, ...]:
         if all(table.find(name) is not None for name in names):
             return names
     raise InputError(
-        f"{table.path} needs the columns image, name, x, y, width and height, where x and y are the "
+        f"{table.path} needs the columns image, name, x, y, width and height, with x and y at the "
         f"top left corner; or x0, y0, x1 and y1 for the last four. It has {listing(table.header)}."
     )

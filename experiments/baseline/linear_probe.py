@@ -1,4 +1,4 @@
-"""What a skilled user would try first: scikit-learn's logistic regression on timm's DINOv2."""
+"""The features that a skilled user would try first: timm's DINOv2."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ import torch
 from PIL import Image, ImageOps
 
 from data_pipelines.storage.local import cache_folder
-
-_STRENGTHS = (0.001, 0.01, 0.1, 1.0)
 
 
 @joblib.Memory(cache_folder() / "timm", verbose=0).cache
@@ -32,3 +30,8 @@ def _class_tokens(files: Sequence[str]) -> np.ndarray:
             batch = (np.stack([pixels(file) for file in files[first : first + 8]]) - mean) / std
             found.append(network.eval()(torch.from_numpy(batch).permute(0, 3, 1, 2)).numpy())
     return np.concatenate(found)
+
+
+def class_tokens(files: Sequence[str]) -> np.ndarray:
+    order = sorted(files)
+    return _class_tokens(order)[np.searchsorted(order, files)]

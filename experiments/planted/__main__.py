@@ -1,4 +1,4 @@
-"""How often the verdict is right, and how well a repair works, on photographs where the truth is known.
+"""How often the verdict is right, and how well a repair works, where the truth is known.
 
 python -m experiments.planted DIR
 

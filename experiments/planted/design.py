@@ -94,7 +94,7 @@ class Design:
         return parts | {"truth": Split(next(arrays), next(arrays), next(arrays))}
 
     def pairs(self, part: str) -> list[tuple[int, int]]:
-        """Those with images enough. Every third is for `choosing` limits, and the rest for `checking`."""
+        """Those with images enough. A third are for `choosing` limits, and the rest `checking`."""
         truth, audit = (self.parts[name].concepts == 1 for name in ("truth", "audit"))
         usable = [
             (a, b)

@@ -43,7 +43,7 @@ class Heads:
         self._on_truth = encoders_of([self._whole])(design.parts["truth"].images)[0]
 
     def _columns(self, case: Case) -> np.ndarray:
-        """The pair's outputs are the case's own. The other concepts' learned from all the images."""
+        """The pair's outputs are the case's own. The others learned from all the images."""
         columns = np.arange(len(self._names))
         if case.level != NATURAL:
             columns[list(case.pair)] = len(columns) + 2 * self._cases.index(case) + np.arange(2)

@@ -63,6 +63,7 @@ def box_of(data, file):
             assert split.marked[row].tolist() == [False, True]
             rows, columns = np.nonzero(split.regions.masks([row], [1])[0][8:])  # Less the padding.
             return columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+    return None
 
 
 @pytest.mark.parametrize("name", EXPORTS)

@@ -80,7 +80,7 @@ def test_names_stay_as_typed(load, tmp_path, caplog, encoding, names):
     if encoding == "cp1251":
         load(text.encode(encoding))
         assert "If that garbles it, give --encoding" in caplog.text
-    with pytest.raises(InputError, match="as utf-8. Save it as UTF-8, or name"):
+    with pytest.raises(InputError, match="Save it as UTF-8, or name"):
         load(text.encode(encoding), encoding="utf-8")
 
 

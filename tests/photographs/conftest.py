@@ -6,6 +6,8 @@ import cbm_jax
 from tests.conftest import once
 from tests.rooms import use_tiny_backbone, write_rooms
 
+MEASURES = "accuracy,shortcuts,saliency,evidence,removal"
+
 
 @pytest.fixture
 def rooms(monkeypatch):
@@ -18,6 +20,6 @@ def rooms(monkeypatch):
 @pytest.fixture
 def run(rooms, tmp_path):
     """A copy of a run with the defaults, but for one seed and one mode."""
-    small = {"seeds": 0, "modes": "independent"}
+    small = {"seeds": 0, "modes": "independent", "measures": MEASURES}
     made = once("room_run", lambda out: cbm_jax.run(rooms / "labels.csv", out=out, **small))
     return shutil.copytree(made, tmp_path / "run")

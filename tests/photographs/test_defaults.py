@@ -27,15 +27,17 @@ def held_out(rooms):
     return cbm_jax.load_dataset(rooms / "labels.csv").splits["test"]
 
 
-def apart_auc(model, test):
+def apart_auc(model, test, average="macro"):
     rows = test.concepts[:, 0] != test.concepts[:, 1]
     found = model.predict(test.images[rows]).concepts
-    return reference.roc_auc_score(test.concepts[rows, :2], found[:, :2])
+    return reference.roc_auc_score(test.concepts[rows, :2], found[:, :2], average=average)
 
 
-def test_the_verdict_finds_the_pair_that_never_parted(run):
-    assert outcomes(run)["sofa"] == ("distrust", "lamp")
-    assert outcomes(run)["lamp"] == ("distrust", "sofa")
+def test_the_verdict_finds_which_of_the_pair_leans(run, rooms):
+    leans = apart_auc(cbm_jax.load_model(run), held_out(rooms), average=None) < 0.7
+    assert leans.any()
+    for name, other, fault in zip(("sofa", "lamp"), ("lamp", "sofa"), leans, strict=True):
+        assert (outcomes(run)[name] == ("distrust", other)) == fault
     assert f"cbm-jax mark --out={run.name}" in cbm_jax.report(run).read_text().replace(
         f"{run.parent}/", ""
     )
@@ -55,7 +57,7 @@ def test_the_numbers_that_papers_report_are_scikit_learns(run, rooms):
         ),
     }
     assert values[list(expected)].to_dict() == pytest.approx(expected, abs=2e-3)
-    assert "dinov2" in (run / "summary.tex").read_text()
+    assert "frozen dinov2" in (run / "summary.tex").read_text()
 
 
 def test_a_repair_repairs_and_leaves_the_rest(run, rooms):

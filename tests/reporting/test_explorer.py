@@ -14,6 +14,7 @@ from tests.support import lamps
 def opened(page, run, index):
     """Picks a model by keyboard, and its fourth image. Returns that image's row."""
     page.goto((run / "report.html").as_uri())
+    press(page.locator("details:has(#sliders) > summary"))
     for _ in range(index):
         page.press("#model", "ArrowDown")
     press(thumbnail := page.locator("#samples img").nth(3))

@@ -1,4 +1,4 @@
-"""What a concept's logit loses without its own region, or another's, against a like one elsewhere."""
+"""What a concept's logit loses without its own region, or another's, against a control."""
 
 from __future__ import annotations
 
