@@ -69,7 +69,7 @@ def main(source: str, tokens: str = "timm", **reading: str) -> None:
             "dataset": data.name,
             "model": name,
             "average_precision": np.nanmean(metrics.average_precision(own, test.concepts)),
-            "macro_f1": metrics.concept_f1(own, test.concepts, exclusive=groups).value,
+            "macro_f1": np.nanmean(metrics.concept_f1(own, test.concepts, exclusive=groups)),
         }
         for name, own in found.items()
     ).round(3)

@@ -157,6 +157,8 @@ def main(source: Path, pairs: str, out: Path, families: list[str]) -> None:
         cases = pd.DataFrame(each[family])
         cases.to_csv(benchmark.out / f"{family}_{pairs}_cases.csv", index=False)
         table = repairs.recovery(cases) if family == "repairs" else rates(cases)
+        if family == "repairs":
+            repairs.plot(cases, benchmark.out / "repair.png")
         table.to_csv(benchmark.out / f"{family}_{pairs}.csv")
         print(table.filter(regex="(?<!_low)(?<!_high)$").to_string(), flush=True)
 

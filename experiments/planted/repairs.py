@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from cbm_jax.core.training import merge
 from cbm_jax.models.model import encoders_of
 from cbm_jax.repair.marked import Marked
 from cbm_jax.repair.refit import REFIT
+from cbm_jax.reporting.drawing import colour, grid, save, styled
 from data_pipelines.dataset import Split
 from data_pipelines.options import POINT_RADIUS
 from data_pipelines.regions import Regions
@@ -84,6 +86,26 @@ def recovery(cases: pd.DataFrame) -> pd.DataFrame:
     found = cases.groupby("trial", sort=False)[["before", "after", "natural"]].mean()
     way = (found.natural - found.before).replace(0, np.nan)
     return found.assign(recovered=(found.after - found.before) / way).round(3)
+
+
+def plot(cases: pd.DataFrame, file: Path) -> None:
+    """A line for each concept, and their mean."""
+    aucs = cases.pivot_table(["before", "after", "natural"], ["concept", "planted"], "trial")
+    steps = {
+        "Never apart\nin training": ("before", "20 images"),
+        "Repaired from\n5 images": ("after", "5 images"),
+        "Repaired from\n20 images": ("after", "20 images"),
+        "Trained on\nnatural data": ("natural", "20 images"),
+    }
+    lines = aucs[list(steps.values())].to_numpy()
+    with styled():
+        figure, axes = grid(1, 1, 6.4, 3.2)
+        ax = axes[0, 0]
+        ax.plot(list(steps), lines.T, color="grey", alpha=0.25, lw=0.8)
+        ax.plot(list(steps), lines.mean(0), "-o", color=colour(0), lw=2.5, label="mean")
+        ax.set(ylabel="AUC where the two are apart", ylim=(0, 1.02))
+        ax.legend(loc="lower right")
+        save(figure, file)
 
 
 def _redrawn(split: Split, redraw: Redraw | None) -> Split:

@@ -12,15 +12,17 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from tests.rooms import write_rooms
 from tests.support import ROOT, build_wheel
 
 SMALL = {
+    "DATA, REGIONS, SEEDS": "'rooms/labels.csv', 'rooms/boxes.csv', 1",
     "SAMPLES, EPOCHS, SEEDS": "300, 2, 1",
     "EPOCHS, SEEDS": "1, 1",
     "SAMPLES, EPOCHS": "400, 3",
 }
 EXPECTED = {
-    "verdict_and_repair": "With paste, every card is right in ",
+    "verdict_and_repair": "Before and after:",
     "first_sweep": "Corrected: ",
     "your_own_data": "class-level",
     "audit_pytorch": "OIS 0.",
@@ -41,6 +43,7 @@ def test_a_notebook_runs(name, tmp_path):
     notebook = nbformat.read(ROOT / f"colab/{name}.ipynb", 4)
     changes = SMALL | {"SOURCE": repr(build_wheel(tmp_path).as_uri())}
     changed = 0
+    write_rooms(tmp_path / "rooms")
     for cell in notebook.cells:
         pattern = rf"(?m)^({'|'.join(changes)}) = .*"
         cell.source, count = re.subn(pattern, lambda m: f"{m[1]} = {changes[m[1]]}", cell.source)

@@ -7,6 +7,7 @@ import flax.linen as nn
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn import metrics as reference
 
 import cbm_jax
@@ -18,7 +19,7 @@ from tests.test_manual import follow
 
 
 def outcomes(run, repair="none"):
-    table = pd.read_csv(run / "verdicts.csv").fillna("")
+    table = pd.read_csv(run / "verdicts.csv", keep_default_na=False)
     table = table[table.repair == repair] if "repair" in table else table
     return {row.concept: (row.outcome, row.partner) for row in table.itertuples()}
 
@@ -72,7 +73,7 @@ def test_a_repair_repairs_and_leaves_the_rest(run, rooms):
 
     new.export(run / "model.safetensors")
     back = cbm_jax.import_model(run / "model.safetensors")
-    files = list(test.files[:4])
+    files = list(map(Image.open, test.files[:4]))
     np.testing.assert_allclose(
         back.predict(files).concepts, new.predict(test.images[:4]).concepts, atol=5e-3
     )
@@ -109,15 +110,16 @@ def test_a_second_run_needs_no_pass_and_padding_is_not_read(run, rooms, tmp_path
 
 
 def test_a_head_from_outside(rooms, tmp_path):
-    class Strongest(nn.Module):
+    class TwoLayers(nn.Module):
         outputs: int
 
         @nn.compact
         def __call__(self, features):
-            return nn.Dense(self.outputs)(features.grid).max((1, 2))
+            scores = nn.Dense(self.outputs)(nn.relu(nn.Dense(32)(features.grid)))
+            return (scores * features.seen[..., None]).mean((1, 2)) * 10
 
-    head = core.Head("strongest", Strongest)
-    small = {"seeds": 0, "modes": "independent", "learning_rate": 0.05, "weight_decay": 0.01}
+    head = core.Head("two_layers", TwoLayers)
+    small = {"seeds": 0, "modes": "independent", "learning_rate": 0.02, "weight_decay": 0.01}
     cbm_jax.train(rooms / "labels.csv", out=tmp_path, head=head, **small)
     test = held_out(rooms)
     found = cbm_jax.load_model(tmp_path, head=head).predict(test.images).concepts

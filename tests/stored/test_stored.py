@@ -17,7 +17,7 @@ from tests.stored.write import SETTINGS
 from tests.support import flags, lamps, read_csv
 
 
-@pytest.fixture(params=[1, 2])
+@pytest.fixture(params=[1, 2, 3])
 def stored(tmp_path, request):
     shutil.unpack_archive(Path(__file__).with_name(f"version_{request.param}.zip"), tmp_path)
     return tmp_path

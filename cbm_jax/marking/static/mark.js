@@ -11,7 +11,7 @@ function draw() {
   const question = questions[at];
   const done = questions.filter((each) => each.kind).length;
   const images = new Set(questions.filter((each) => each.boxes.length).map((each) => `${each.dataset} ${each.split} ${each.row}`));
-  $("progress").textContent = `${done} of ${questions.length} answered, on ${images.size} marked images. You may stop at any time.`;
+  $("progress").textContent = `${done} of ${questions.length} answered, on ${images.size} marked image${images.size === 1 ? "" : "s"}. You may stop at any time.`;
   $("name").textContent = question?.attribute ?? "";
   $("name").parentElement.hidden = $("frame").hidden = !question;
   $("finished").hidden = Boolean(question);
