@@ -80,7 +80,7 @@ def make_app(
     def listed() -> dict[str, Any]:
         def shown(question: Question) -> dict[str, Any]:
             answer = answers.get(question)
-            told = (
+            told: dict[str, Any] = (
                 {"kind": answer.kind, "boxes": answer.boxes}
                 if answer
                 else {"kind": None, "boxes": []}

@@ -55,8 +55,8 @@ class Remover:
     def features(self, images: np.ndarray, masks: np.ndarray) -> StoredFeatures:
         """What the frozen backbone makes of the images without those regions."""
         backbone = backbone_of(self.models[0].blueprint.architecture, self.models[0].variables)
-        edited = (images, masks) if self.patch else (filled(images, masks), None)
-        return backbone.features(*edited, title="Removing regions")
+        shown, hidden = (images, masks) if self.patch else (filled(images, masks), None)
+        return backbone.features(shown, hidden, "Removing regions")
 
     def pixels(self, mask: np.ndarray) -> np.ndarray:
         """A widened mask, at the image's size."""

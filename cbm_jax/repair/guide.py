@@ -25,7 +25,7 @@ class Guide(RegionRepair):
     """
 
     name: str = "guide"
-    weight: float = 1.0
+    weight: float = 0.1
 
     def sampler(self, marked: Marked) -> Sampler:
         choices = np.eye(marked.concepts.shape[1], dtype=np.float32)

@@ -31,7 +31,7 @@ class Lessons:
         """
         located = self.marked.located[row]
         cover = np.zeros((*grid, len(located)), np.float32)
-        for j in np.flatnonzero(located):
+        for j in np.flatnonzero(located).tolist():
             cover[..., j] = _shrunk(self.mask(row, j), grid)
         taken = (cover > _MOSTLY).any(-1, keepdims=True)
         siblings = self._siblings | np.eye(len(located), dtype=bool)
@@ -44,7 +44,7 @@ class Lessons:
         """Images and concepts. The concepts take turns, and images with more regions come first."""
         located, chosen = self.marked.located, dict[int, tuple[int, int]]()
         order = np.argsort(-(located & self.targets).sum(1), kind="stable")
-        rows = {j: order[located[order, j]][:each] for j in np.flatnonzero(self.targets)}
+        rows = {j: order[located[order, j]][:each] for j in np.flatnonzero(self.targets).tolist()}
         for turn in range(each):
             for j, own in rows.items():
                 for row in own[turn : turn + 1]:
@@ -54,7 +54,7 @@ class Lessons:
     def without(self, row: int, concept: int, removed: np.ndarray) -> np.ndarray:
         """The labels of an image that lacks the pixels `removed`, which are `concept`'s."""
         left = np.full(len(self.targets), np.nan)
-        for j in np.flatnonzero(self.marked.located[row]):
+        for j in np.flatnonzero(self.marked.located[row]).tolist():
             own = self.mask(row, j)
             left[j] = ratio((own & ~removed).sum(), own.sum())
         left[concept] = 0

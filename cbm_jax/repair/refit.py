@@ -66,23 +66,24 @@ class Refit(Repair):
     ) -> list[Variables]:
         """The new variables of each model's head. The models differ only in their weights."""
         plan, network = models[0].blueprint.architecture, models[0].blueprint.network
-        network = network.clone(encoder=frozen.head_alone(plan, network.encoder), predictor=None)
+        head = frozen.head_alone(plan, network.encoder)
+        network = network.clone(encoder=head, predictor=None)
         features: Any = frozen.backbone_of(plan, models[0].variables).features(train.images)
         starts = [frozen.without_backbone(plan, model.variables) for model in models]
         moments = frozen.floored_moments(features[:]) if plan.standardised else None
         if moments is not None:
             starts = [frozen.restandardised(start, plan, moments) for start in starts]
         plain = takes_only_logits(network.bottleneck, len(targets))
-        free = targets if plain else np.ones(network.encoder.outputs, bool)
+        free = targets if plain else np.full(head.outputs, True)
         variables = jax.tree.map(lambda *x: jnp.stack(x), *starts)
-        constants = variables.get(CONSTANTS, {}).get("encoder", {}).get(network.encoder.layer, {})
+        constants = variables.get(CONSTANTS, {}).get("encoder", {}).get(head.layer, {})
         if "reads_whole" in constants:  # The pooled vector has no place that a mark could correct.
             constants["reads_whole"] *= ~free[None]
         params = variables["params"]["encoder"]
         state = params, jax.vmap(self._optimizer.init)(params)
         lessons = Lessons(marked, targets if plain else np.ones_like(targets))
         with progress_bar("Refitting the head", self.steps) as bar:
-            for batch in self._batches(models[0], network.encoder.shape, train, features, lessons):
+            for batch in self._batches(models[0], head.shape, train, features, lessons):
                 if moments is not None:
                     batch = batch._replace(inputs=(batch.inputs - moments[0]) / moments[1])
                 state = _step(self, network, variables, free, jax.block_until_ready(state), batch)
@@ -100,8 +101,9 @@ class Refit(Repair):
         chosen = lessons.to_remove(_EDITS_A_CONCEPT, most)
         masks = np.array([remover.widened(lessons.mask(*each)) for each in chosen])
         edited = remover.features(train.images[[row for row, _ in chosen]], masks)
-        labels = np.float32(
-            [lessons.without(*c, remover.pixels(m)) for c, m in zip(chosen, masks, strict=True)]
+        labels = np.array(
+            [lessons.without(*c, remover.pixels(m)) for c, m in zip(chosen, masks, strict=True)],
+            np.float32,
         )
         attributes = marked.description.schema.attribute_of(len(lessons.targets))[lessons.targets]
         count = min(_BATCH, _MARKS_AN_ATTRIBUTE * max(2, len(set(attributes))))

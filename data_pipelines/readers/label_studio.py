@@ -11,7 +11,16 @@ import numpy as np
 from data_pipelines.errors import InputError
 from data_pipelines.images import SUFFIXES
 from data_pipelines.images.decoding import MAX_PIXELS
-from data_pipelines.images.shapes import Bitmap, Framed, Points, Polygons, Shape, oval, turned
+from data_pipelines.images.shapes import (
+    Bitmap,
+    Boxes,
+    Framed,
+    Points,
+    Polygons,
+    Shape,
+    oval,
+    turned,
+)
 from data_pipelines.readers.region_names import Named
 
 
@@ -66,7 +75,10 @@ def _shape(result: Mapping[str, Any], radius: float) -> Shape | None:
         return Points((tuple(start.tolist()),), radius)
     if kind == "ellipse":
         return Polygons((oval(start, pixels("radiusX", "radiusY"), degrees),))
-    return Polygons((turned(np.array([start, start + pixels("width", "height")]), degrees, start),))
+    corners = np.array([start, start + pixels("width", "height")])
+    if not degrees:
+        return Boxes((tuple(corners.ravel().tolist()),))
+    return Polygons((turned(corners, degrees, start),))
 
 
 def _brush(encoded: Sequence[int]) -> np.ndarray:

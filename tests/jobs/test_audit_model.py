@@ -65,11 +65,11 @@ def test_without_regions_the_pair_is_found_and_nothing_is_cleared(unmarked, page
         "a": "Shares evidence with b",
         "b": "Shares evidence with a",
         "c": "Not settled",  # It is the class, which may stand for it.
-        "d": "No fault found",
+        "d": "Not settled",  # These images are too few to clear it of every other.
     }
     assert values(unmarked)["task_accuracy_intervened", ""] == 1
     page.goto((unmarked / "report.html").as_uri())
-    assert page.inner_text("h1").endswith("4 concepts: 1 to trust, 2 to distrust and 1 unsettled.")
+    assert page.inner_text("h1").endswith("4 concepts: 0 to trust, 2 to distrust and 2 unsettled.")
     assert "local" not in page.inner_text("body").lower()
     assert "a with b (100%)" in page.text_content("body")  # The risk that inspect finds.
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import shutil
 
 import jax
 import jax.numpy as jnp
@@ -66,13 +65,14 @@ def test_types_and_a_repair_reach_the_model_and_the_results(tmp_path):
     assert values["brier"] == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_rule_of_the_contributors_guide_decides(lamp_run, tmp_path):
+def test_the_rule_of_the_contributors_guide_decides(tmp_path):
     page = (ROOT / "docs/contributing.md").read_text()
     [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    run = shutil.copytree(lamp_run, tmp_path / "run")
-    for limit, decides in (("0.0", False), ("1.1", True)):
-        exec(code.replace("0.9", limit), names := {})
-        assert (
-            "Often wrong" in cbm_jax.report(run, rules=[names["LOW_F1"]]).read_text()
-        ) == decides
-        assert ("low_f1" in (run / "verdicts.csv").read_text()) == decides
+    exec(code, names := {})
+    true = np.random.default_rng(0).integers(2, size=(400, 2))
+    said = np.where(np.arange(400)[:, None] % [400, 4] == 1, 1 - true, true)
+    arrays = {"predicted_concepts": said, "true_concepts": true, "labels": true[:, 0]}
+    cbm_jax.score(arrays, out=tmp_path, measures="accuracy")
+    assert "Often wrong" in cbm_jax.report(tmp_path, rules=[names["LOW_F1"]]).read_text()
+    reasons = [row["verdict"] for row in read_csv(tmp_path / "verdicts.csv")]
+    assert reasons == ["low_f1", "not_judged"]

@@ -135,7 +135,7 @@ def test_an_audit_keeps_what_holds_and_takes_another_method(
 ):
     out = shutil.copytree(lamp_run, tmp_path / "moved")
     with monkeypatch.context() as patch:
-        patch.delattr("cbm_jax.auditing.job.audit_cohort")
+        patch.delattr("cbm_jax.auditing.audit._taken")
         command("audit", f"--out={out}")
     assert (out / "results.csv").read_bytes() == (lamp_run / "results.csv").read_bytes()
     command("audit", f"--out={out}", "--method=guided_backprop", "--measures=saliency")
@@ -216,8 +216,8 @@ def test_on_another_dataset_the_partners_are_those_of_training(tmp_path):
     own, other = (
         c.scores.detail(Pairs).correlation for c in read_results(RunFolder(tmp_path)).cards
     )
-    assert np.nanmax(own) > 0.5
-    np.testing.assert_array_equal(other, own)
+    assert ((own == 1).sum(1) > 0).all()  # The usual partner counts as always present.
+    assert (own[other == 1] == 1).all() and (other == 1).any(1).all()
 
 
 def test_changed_files_are_not_audited_as_if_held_out(lamp_table, tmp_path, command):

@@ -136,8 +136,11 @@ def test_the_control_matches_scikit_learn_on_the_same_projections(run):
 
 def test_the_report_says_once_that_there_are_no_pixels(run, page):
     page.goto((run / "report.html").as_uri())
-    [note] = [line for line in page.inner_text(".note").splitlines() if "pixels" in line]
+    [note] = [
+        line for line in page.locator(".note li, .note p").all_text_contents() if "pixels" in line
+    ]
     assert note == "rows: Measures that need pixels skipped: the inputs are vectors."
+    page.click("details:has(#sliders) > summary")
     assert page.locator("#picture").is_hidden()
     titles = page.locator("#model option").all_inner_texts()
     for bottleneck in ("hybrid", "embedding"):

@@ -34,9 +34,9 @@ def test_the_guide_audits_a_pytorch_model(tmp_path, monkeypatch):
         rows = (r for r in read_csv("runs/theirs/results.csv") if r["split"] == "test")
         found.append({(r["metric"], r["variant"]): float(r["value"]) for r in rows})
 
-    by_occlusion, by_captum, _ = found
+    by_occlusion, by_captum = found
     test = data.splits["test"]
-    right = (names["concepts_of"](np.array(test.images)) >= 0.5) == test.concepts
+    right = (names["predict"](np.array(test.images))[0].detach().numpy() >= 0.5) == test.concepts
     assert by_occlusion["concept_accuracy", ""] == pytest.approx(right.mean(), abs=1e-6)
     assert by_occlusion["relevance_share_positive", "occlusion"] > 0.7  # Its windows are coarse.
     assert by_captum["relevance_share_positive", ""] > 0.8

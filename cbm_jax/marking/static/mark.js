@@ -84,6 +84,8 @@ $("picture").onload = ({ target }) => {
   draw();
 };
 $("picture").onerror = () => complain("The photograph could not be loaded. Reload to try again.");
+// Chromium would take a quick drag for a fling, and the next tap for stopping it.
+$("stage").addEventListener("touchmove", (event) => event.preventDefault(), { passive: false });
 $("stage").onpointerdown = (event) => {
   // A second finger calls the box off.
   drag = ready && event.isPrimary && event.button === 0 ? { id: event.pointerId, x: event.clientX, y: event.clientY } : null;
