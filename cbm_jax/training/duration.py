@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 
 from cbm_jax.models.assembly import built_in_encoder
 from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.versions import jaxprs_in_params
 from cbm_jax.training.pipeline import Pipeline
 
 _EFFICIENCY = 0.6  # A network's rate, as a share of one large product's.
