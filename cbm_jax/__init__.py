@@ -4,7 +4,8 @@ Only the names exported here, and by `core`, `attribution`, `metrics`, `ops`, `r
 `verdict`, are public. They load on first use.
 """
 
-import importlib
+import importlib.util
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cbm_jax._version import __version__
@@ -67,6 +68,14 @@ _HOMES = {
     ),
     **dict.fromkeys(("audit", "load_model", "repair_run", "run", "train"), "cbm_jax.api"),
 }
+
+
+_found = importlib.util.find_spec("data_pipelines")
+if _found and _found.origin and Path(_found.origin).parents[1] != Path(__file__).parents[1]:
+    raise ImportError(
+        f"cbm_jax has a package called data_pipelines, and {_found.origin} hides it. Rename that, "
+        "work in another folder, or use the cbm-jax command."
+    )
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from cbm_jax.auditing.exhibits import exhibits
 from cbm_jax.auditing.job import Audit
 from cbm_jax.marking.wanted import write_to_mark
+from cbm_jax.reporting.exports import write_tables
 from cbm_jax.reporting.page import write_report
 from cbm_jax.reporting.summary import Group, Summary
 from cbm_jax.runs.details import Exhibits
@@ -20,7 +21,7 @@ _MOST_SHOWN = 12
 
 
 def conclude(folder: RunFolder, audit: Audit, rules: Sequence[Rule], report: bool = True) -> None:
-    """A report that is there already is always written again, so that none is stale."""
+    """A report that is there already is always written again, as are the tables, so none is stale."""
     summary = Summary(audit.results, rules)
     for panel in summary.panels:
         for group in panel.encoders:
@@ -28,6 +29,8 @@ def conclude(folder: RunFolder, audit: Audit, rules: Sequence[Rule], report: boo
     write_to_mark(folder, summary, audit.datasets)
     if report or folder.report.exists():
         write_report(folder, rules)
+    else:
+        write_tables(summary, folder.path)
 
 
 def _add_exhibits(folder: RunFolder, audit: Audit, group: Group, original: Group) -> None:

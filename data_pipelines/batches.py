@@ -7,17 +7,20 @@ import functools
 import numpy as np
 
 
-def batch_indices(seed: int, first: int, steps: int, count: int, batch_size: int) -> np.ndarray:
-    """`(steps, batch)`: the rows of some steps of one epoch, from step `first` of the run on.
+class Batches:
+    """One member's. Each epoch is shuffled anew, and drops its last partial batch."""
 
-    Each epoch is shuffled anew, and drops its last partial batch.
-    """
-    epoch, batch = divmod(first, count // batch_size)
-    rows = _epoch_order(seed, epoch, count)[batch * batch_size : (batch + steps) * batch_size]
-    return rows.reshape(steps, batch_size)
+    def __init__(self, seed: int, count: int, batch_size: int) -> None:
+        self._batch_size, self._per_epoch = batch_size, count // batch_size
+        # Threads that read ahead may be in the next epoch.
+        self._order = functools.lru_cache(2)(functools.partial(_epoch_order, seed, count))
+
+    def rows(self, first: int, steps: int) -> np.ndarray:
+        """`(steps, batch)`: the rows of some steps of one epoch, from the run's step `first`."""
+        (epoch, batch), size = divmod(first, self._per_epoch), self._batch_size
+        return self._order(epoch)[batch * size : (batch + steps) * size].reshape(steps, size)
 
 
-@functools.lru_cache(maxsize=64)
-def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
+def _epoch_order(seed: int, count: int, epoch: int) -> np.ndarray:
     # Seeding with the pair keeps one seed's second epoch from being the next seed's first.
     return np.random.default_rng([seed, epoch]).permutation(count).astype(np.int32)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 
 from data_pipelines.arrays import (
     as_concept_names,
@@ -22,6 +23,7 @@ from data_pipelines.arrays import (
     in_pieces,
 )
 from data_pipelines.categorical import exclusive_groups
+from data_pipelines.copies import copies_note, near_copies, thumbnail
 from data_pipelines.errors import InputError
 from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.marks import Given, Marks
@@ -142,12 +144,7 @@ class Dataset:
     _stored_fingerprint: str = ""
 
     def __post_init__(self) -> None:
-        for name in SPLITS:
-            if not len(self.splits[name]):
-                total = sum(map(len, self.splits.values()))
-                raise InputError(
-                    f"{self.name} has {total} samples, and none is left for its {name} split."
-                )
+        self.check_has("test")
         if not (placed := self.description.placed).all():
             splits = {
                 name: dataclasses.replace(
@@ -156,6 +153,15 @@ class Dataset:
                 for name, split in self.splits.items()
             }
             object.__setattr__(self, "splits", splits)
+
+    def check_has(self, *splits: str) -> None:
+        """Only training needs all three. A dataset that is just scored needs a test split."""
+        for name in splits:
+            if not len(self.splits[name]):
+                total = sum(map(len, self.splits.values()))
+                raise InputError(
+                    f"{self.name} has {total} samples, and none is in its {name} split."
+                )
 
     @property
     def name(self) -> str:
@@ -256,7 +262,7 @@ class Dataset:
           class_names: One for each class, in the order of the indices. Without it, the classes
             are the values that occur in `labels`, in order.
           splits: `"train"`, `"val"` or `"test"` for each sample. The default is a stratified
-            70/10/20 split.
+            70/10/20 split, which keeps near copies of an image together.
           masks: Boolean, `(samples, concepts, height, width)`. An empty mask is no region.
             Or a dict from the name of a concept, an attribute or `"object"` to its masks: one or
             None for each sample, or a dict from the rows that are marked.
@@ -291,7 +297,13 @@ class Dataset:
                     f"There are {len(inputs)} {kind}, but {argument} is {other.shape}."
                 )
         strata = indices if classes else rarest_concepts(truth)
-        assigned, notes = assign_splits(name, strata, given, together, Options(data_seed=seed))
+        notes = []
+        if given is None and together is None and inputs.ndim > 2 and len(inputs):
+            copies = near_copies(np.stack([thumbnail(Image.fromarray(x)) for x in inputs]), truth)
+            notes = copies_note(copies)
+            together = copies if notes else None
+        assigned, more = assign_splits(name, strata, given, together, Options(data_seed=seed))
+        notes += more
         names = as_concept_names(concept_names, truth.shape[1])
         exclusive = exclusive_groups(names, truth, categorical)
         extras = {} if together is None else {"group": group_numbers(together)}

@@ -7,6 +7,7 @@ import csv
 import errno
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -141,4 +142,6 @@ def as_text(cell: object) -> object:
     >>> as_text("=1+1"), as_text(-1.5)
     ("'=1+1", -1.5)
     """
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    if not isinstance(cell, str) or re.fullmatch(r"-\d+(\.\d+)?", cell):
+        return cell
+    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

@@ -29,6 +29,7 @@ class Options:
     image_root: str | None = None
     categorical: tuple[str, ...] = ()  # Column names, or "auto".
     encoding: str | None = None
+    letter_case: str | None = None
     vectors: str | None = None
     regions: str | None = None
     point_radius: float = POINT_RADIUS
@@ -38,10 +39,12 @@ class Options:
     chexpert_uncertain: str = "present"
     to_label: tuple[str, ...] = ()  # Concepts that a table need not have. They are then unknown.
     white_level: int = 0  # Of 16-bit images, if a model has one already. 0 takes the set's own.
-    # What a stored run holds its data to: its names, and a split that weighs groups by size.
+    makes_splits: bool = True  # Not for a model that was trained elsewhere.
+    # What a stored run holds its data to: its names, and the way in which it was split.
     concept_names: tuple[str, ...] = ()
     class_names: tuple[str, ...] = ()
     large_groups_train: bool = False
+    finds_groups: bool = True
     patch: int = 0  # If not 0, images are padded with whole squares of this side.
 
     @property

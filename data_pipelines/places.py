@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import csv
-import io
 import os
 from pathlib import Path
 from typing import Any
 
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError, suggestion
+from data_pipelines.readers.tables import cleaned, key
 from data_pipelines.readers.text import read_text
 
 
@@ -18,23 +18,30 @@ def shared_columns(given: Any, data: Description) -> tuple[tuple[int, ...], ...]
     places = {f"shared_places[{i}]": names for i, names in enumerate(_as_lists(given))}
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
-        rows = csv.reader(io.StringIO(read_text(path)), skipinitialspace=True)
-        lines = ((rows.line_num, [cell.strip() for cell in row if cell.strip()]) for row in rows)
+        text = read_text(path)
+        rows = csv.reader(
+            text.splitlines(), delimiter=max(",;\t", key=text.count), skipinitialspace=True
+        )
+        lines = ((rows.line_num, list(filter(None, cleaned(row)))) for row in rows)
         places = {f"{path}, line {n}": row for n, row in lines if row and row[0][0] != "#"}
 
     names, schema = data.concept_names, data.schema
     known = dict(zip(schema.attribute_names(names), schema.attributes(len(names)), strict=True))
     known |= {name: (column,) for column, name in enumerate(names)}
+    loosely = {key(name): columns for name, columns in known.items()}
     for where, place in places.items():
         if isinstance(place, str) or len(place) < 2:
             raise InputError(
                 f"{where} must list two or more concepts, with commas between. It has {place!r}."
             )
         for name in place:
-            if name not in known:
+            if key(str(name)) not in loosely:
                 hint = suggestion(str(name), known)
                 raise InputError(f"{where}: {data.name} has no concept {name!r}. {hint}")
-    return tuple(tuple(j for name in place for j in known[name]) for place in places.values())
+    return tuple(
+        tuple(j for name in place for j in known.get(name, loosely[key(name)]))
+        for place in places.values()
+    )
 
 
 def _as_lists(given: Any) -> Any:

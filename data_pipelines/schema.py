@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from data_pipelines.errors import InputError
 
 PRESENT = 0.5  # A concept that stands alone is present at this probability and above.
+_SURE = 25  # The logit of a probability that is within 1.4e-11 of 1.
 _NOT_THERE = ("absent", "none", "nil", "no", "not present", "not visible")
 
 
@@ -32,6 +33,21 @@ def has_place(concept: str) -> bool:
     """
     value = concept.partition("=")[2]
     return " ".join(value.casefold().replace("_", " ").split()) not in _NOT_THERE
+
+
+def _squeezed(logits: np.ndarray) -> np.ndarray:
+    """Near 1, float64 has too few numbers to keep sure answers in order, so we draw them in."""
+    return np.minimum(logits, _SURE) + np.log1p((logits - _SURE).clip(0, 2e4))
+
+
+def _stretched(logits: np.ndarray) -> np.ndarray:
+    return np.minimum(logits, _SURE) + np.expm1((logits - _SURE).clip(min=0))
+
+
+def _with_lead(logits: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The largest becomes 0, and its lead over all the others is changed."""
+    second, first = np.split(np.sort(logits)[..., -2:], 2, -1)
+    return np.where(logits == first, 0, logits - second - change(first - second))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,14 +106,20 @@ class ConceptSchema:
     def probabilities(self, logits: Any) -> Any:
         """A sigmoid of each lone column, and a softmax of each group.
 
-        They are in float64 and never exactly 0 or 1, so that the logits can be had back.
+        They are in float64 and never exactly 0 or 1, so that `logits_of` gives the logits back.
         """
         logits = np.asarray(logits, np.float64)
-        result = 1 / (1 + np.exp(-logits.clip(-700, 36)))
+        result = 1 / (1 + np.exp(-_squeezed(logits).clip(min=-700)))
         for group in map(list, self.groups):
-            values = logits[..., group]
-            weights = np.exp((values - values.max(-1, keepdims=True)).clip(min=-700))
-            result[..., group] = (weights / weights.sum(-1, keepdims=True)).clip(max=1 - 2**-53)
+            weights = np.exp(_with_lead(logits[..., group], _squeezed).clip(min=-700))
+            result[..., group] = weights / weights.sum(-1, keepdims=True)
+        return result
+
+    def logits_of(self, probabilities: np.ndarray) -> np.ndarray:
+        """The inverse, for probabilities between 0 and 1. A group's are right up to a constant."""
+        result = _stretched(np.log(probabilities) - np.log1p(-probabilities))
+        for group in map(list, self.groups):
+            result[..., group] = _with_lead(np.log(probabilities[..., group]), _stretched)
         return result
 
     def present(self, probabilities: Any) -> Any:

@@ -74,7 +74,7 @@ def absolute(spec: str) -> str:
         raise InputError(f"{spec}: there is no folder {path}.")
     if not prefix and is_stored(path):
         return str(path)
-    if not prefix and path.is_dir() and "train" not in tables_in(path).values():
+    if not prefix and path.is_dir() and not {"train", "test"} & set(tables_in(path).values()):
         if found := [
             file for file in path.iterdir() if file.suffix.lower() in yolo_labels.SUFFIXES
         ]:
@@ -111,6 +111,9 @@ def find_source(spec: str, options: Options) -> Source:
     if options.vectors and (reader is not user_table or spec in GENERATORS):
         raise InputError(f"--vectors goes with a table, and {spec} is none.")
     source = GENERATORS[spec](spec, options) if spec in GENERATORS else reader.read(path, options)
+    if not options.makes_splits and prefix in ("cub", "skincon"):  # Their val is ours.
+        unsplit = [e._replace(split=e.split.replace("val", "train")) for e in source.examples]
+        source = source._replace(examples=unsplit)
     if options.patch and source.description.fit == "pad":
         fitted = dataclasses.replace(source.description, fit=on_patches(options.patch))
         source = source._replace(description=fitted)
@@ -186,14 +189,15 @@ def _with_regions(source: Source, options: Options) -> Source:
 
 def _of_vectors(source: Source) -> Dataset:
     """Vectors need no decoding, and so no cache."""
+    about = source.description
 
     def split(name: str) -> Split:
         own, keys = [e for e in source.examples if e.split == name], source.examples[0].extras
         return Split(
-            np.array([example.vector for example in own], np.float32),
-            np.array([example.concepts for example in own], np.float32),
+            np.array([e.vector for e in own], np.float32).reshape(-1, *about.input_shape),
+            np.array([e.concepts for e in own], np.float32).reshape(-1, len(about.concept_names)),
             np.array([example.label for example in own], np.int32),
             extras={key: np.array([example.extras[key] for example in own]) for key in keys},
         )
 
-    return Dataset(source.description, {name: split(name) for name in SPLITS})
+    return Dataset(about, {name: split(name) for name in SPLITS})

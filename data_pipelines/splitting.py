@@ -88,13 +88,16 @@ def assign_splits(
     """Checks and completes the user's split, or makes one. Also returns notes on what it did."""
     seed = options.data_seed
     split = functools.partial(stratified_split, by_size=options.large_groups_train)
+    if not options.makes_splits and (given is None or set(map(str, given)) == {"train"}):
+        raise InputError(
+            f"{where} does not say which images are new to the model. Add a column called split, "
+            "with test for those, and train for any that the model learned from."
+        )
     if given is None:
         return split(labels, groups, SHARES, seed), []
     if unknown := sorted(set(map(str, given)) - set(SPLITS)):
         raise InputError(f"{where}: splits are train, val and test, got {listing(unknown)}.")
     splits = np.array(given, "U5")
-    if "train" not in splits:
-        raise InputError(f"{where}: no sample is in the train split.")
     if groups is not None:
         names, counts = np.unique(
             np.concatenate([np.unique(groups[splits == name]) for name in SPLITS]),
@@ -109,12 +112,15 @@ def assign_splits(
     if "test" not in splits and "val" in splits:
         splits[splits == "val"] = "test"
         notes.append("There is no test split, so the given val split serves as one.")
-    if missing := [name for name in SPLITS if name not in splits]:
+    missing = [name for name in SPLITS if name not in splits]
+    if missing and "train" in splits and options.makes_splits:
         train = splits == "train"
         total = sum(SHARES[name] for name in ("train", *missing))
         shares = {name: SHARES[name] / total for name in ("train", *missing)}
         among = None if groups is None else groups[train]
         splits[train] = split(labels[train], among, shares, seed)
+        if empty := [name for name in missing if name not in splits]:
+            raise InputError(f"{where}: too few samples are left for a {empty[0]} split.")
         notes.append(f"Part of the train split was set aside for {' and '.join(missing)}.")
     return splits, notes
 

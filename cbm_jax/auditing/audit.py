@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from cbm_jax.auditing.cohort import Cohort
 from cbm_jax.auditing.measure import Measure, Step, Term, own_scores
@@ -13,6 +16,7 @@ from cbm_jax.ops.threads import in_threads, stopping_point
 from cbm_jax.registry import MEASURES
 from cbm_jax.runs.scores import Scores
 from data_pipelines.errors import InputError, listing
+from data_pipelines.splitting import SPLITS
 
 Taken = dict[str, list[Scores]]  # By a step's name, such as `saliency.1`: each member's scores.
 
@@ -72,7 +76,14 @@ def _taken(step: Step, cohort: Cohort) -> list[Scores]:
     if lacking := [NEEDS[need] for need in step.needs if not NEEDS[need].is_met(seen[0])]:
         title = lacking[0].title or step.title
         return [Scores(skipped={title: lacking[0].lack} if title else {}) for _ in seen]
-    return step.compute(seen) if step.of_cohort else list(map(step.compute, seen))
+    found = step.compute(seen) if step.of_cohort else list(map(step.compute, seen))
+    if seen[0].whole:
+        origin = "+".join(SPLITS[i] for i in np.unique(seen[0].test.extras["split"]))
+        for scores in found:
+            scores.metrics = {
+                k: dataclasses.replace(s, origin=origin) for k, s in scores.metrics.items()
+            }
+    return found
 
 
 def _add_own(scores: Scores, name: str, own: Scores) -> None:

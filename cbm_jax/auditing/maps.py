@@ -13,7 +13,7 @@ from cbm_jax.attribution import Method
 from cbm_jax.attribution.patches import patch_maps
 from cbm_jax.auditing.evidence import CohortExplain, Explain
 from cbm_jax.models.assembly import normalise
-from cbm_jax.models.batching import batch_size_for, in_calls, over_batches
+from cbm_jax.models.batching import in_calls, map_batch_size, over_batches
 from cbm_jax.models.model import Model, heads_of, scores_patches
 from cbm_jax.ops.stacking import Stack
 from cbm_jax.registry import ENCODERS, METHODS
@@ -35,6 +35,10 @@ def _maps(method: Method, of_task: bool, models: Stack, *batches: jax.Array) -> 
     return over_batches(one, models, *batches)
 
 
+def _batch_size(model: Model) -> int:
+    return map_batch_size(model.blueprint.network, model.blueprint.architecture)
+
+
 def methods_for(model: Model, asked: Sequence[Any]) -> dict[str, Method]:
     """Those that were asked for, or else the model's usual one."""
     return METHODS.named(asked or ["patches" if scores_patches(model) else "thesis"])
@@ -50,7 +54,7 @@ def saliency_maps(
     batch_size: int | None = None,
 ) -> np.ndarray:
     """A map for each uint8 image and its concept, or with `of_task` its class."""
-    size = batch_size or min(len(images), batch_size_for(model.blueprint.architecture))
+    size = batch_size or min(len(images), _batch_size(model))
     chosen = METHODS[method] if isinstance(method, str) else method
     program = functools.partial(_maps, chosen, of_task, Stack.of([model]))
     return in_calls(program, size, images, targets.astype(np.int32))[0]
@@ -77,7 +81,7 @@ def cohort_explainer(
     """As `explainer`, in one program for models of one blueprint."""
     if method.of_patches and models[0].blueprint.architecture.frozen:
         return functools.partial(_from_features, heads_of(models, "patch_scores"), images)
-    size = batch_size_for(models[0].blueprint.architecture)
+    size = _batch_size(models[0])
     program = functools.partial(_maps, method, False, Stack.of(models))
 
     def one_by_one(rows: np.ndarray, concepts: np.ndarray) -> np.ndarray:
@@ -89,7 +93,7 @@ def cohort_explainer(
         passes = np.cumsum(slots == 0) - 1
         targets = np.zeros((passes[-1] + 1, targets_an_image), np.int32)
         targets[passes, slots] = concepts
-        maps = in_calls(program, size // 2, images[rows[slots == 0]], targets)
+        maps = in_calls(program, max(1, size // 2), images[rows[slots == 0]], targets)
         return np.stack([own[passes, slots] for own in maps])
 
     return together if method.shares_work and targets_an_image > 1 else one_by_one

@@ -29,7 +29,7 @@ def with_marked(
     """
     rows = {name: np.flatnonzero(split.marked.any(1)) for name, split in subject.splits.items()}
     if subject.brief.saw_regions:
-        del rows["train"]
+        rows.pop("train", None)
     room, chosen = subject.brief.audit.samples, {}
     for name in ("test", "val", "train"):
         if room and len(rows.get(name, ())):

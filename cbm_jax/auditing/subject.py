@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from cbm_jax.auditing.evidence import Evidence, Explain
 from cbm_jax.auditing.resampling import Bootstrap
@@ -43,7 +42,8 @@ class Brief:
 def log_odds(probabilities: np.ndarray) -> np.ndarray:
     """Another framework's probabilities may be exactly 0 or 1."""
     values = np.asarray(probabilities, np.float64)
-    return special.logit(np.select([values <= 0, values >= 1], [1e-8, 1 - 1e-8], values))
+    inside = np.select([values <= 0, values >= 1], [1e-8, 1 - 1e-8], values)
+    return ConceptSchema().logits_of(inside)
 
 
 class Predicted(NamedTuple):

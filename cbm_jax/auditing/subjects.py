@@ -21,7 +21,7 @@ _SHARE_OF_A_PASS, _LEAST_PASSES = 0.3, 300  # What edited images may cost a froz
 
 def encode_splits(models: Sequence[Model], data: Dataset) -> list[dict[str, np.ndarray]]:
     """Each encoder's output for the validation and test splits."""
-    inputs = {name: data.splits[name].inputs for name in ("val", "test")}
+    inputs = {name: data.splits[name].inputs for name in ("val", "test") if len(data.splits[name])}
     both = zip(*map(encoders_of(models), inputs.values()), strict=True)
     return [dict(zip(inputs, own, strict=True)) for own in both]
 
@@ -43,7 +43,7 @@ def of_model(model: Model, data: Dataset, brief: Brief, encoded: dict[str, np.nd
         passes = max(_LEAST_PASSES, int(_SHARE_OF_A_PASS * sum(map(len, data.splits.values()))))
     subject = Subject(
         data.description,
-        data.splits,
+        {name: split for name, split in data.splits.items() if len(split)},
         {name: predicted(x) for name, x in encoded.items()},
         brief,
         predict=lambda batch: decoder.concepts(encoder((model,))(batch)[0]),

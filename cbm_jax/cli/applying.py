@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,9 +60,22 @@ def _concept_index(model: Model, flag: str, name: str) -> int:
     return model.concept_names.index(name)
 
 
+def _rejoined(model: Model, pieces: Sequence[str]) -> Iterator[str]:
+    """Mends the names that a list's commas have cut up. The last piece may end in `=VALUE`."""
+    names, rest = {re.sub(r"\s*,\s*", ",", n): n for n in model.concept_names}, list(pieces)
+    while rest:
+        for count in range(len(rest), 0, -1):
+            text = ",".join(rest[:count])
+            name, sign, value = (text, "", "") if text in names else text.rpartition("=")
+            if (name in names and "," not in value) or count == 1:
+                yield names.get(name, name) + sign + value
+                del rest[:count]
+                break
+
+
 def _edits(model: Model, assignments: Sequence[str]) -> dict[int, float]:
     edits = {}
-    for assignment in assignments:
+    for assignment in _rejoined(model, assignments):
         if assignment in model.concept_names:  # Such as colour=red.
             edits[model.concept_names.index(assignment)] = 1.0
             continue
@@ -182,7 +196,9 @@ def explain(**flags: Any) -> str:
     model, settings = _model(ModelSettings.pick(flags)), ExplainSettings.pick(flags)
     if not model.blueprint.architecture.has_pixels:
         raise InputError("explain draws maps of pixels, and this model reads vectors. Use predict.")
-    named = [_concept_index(model, "--concepts", name) for name in settings.concepts]
+    named = [
+        _concept_index(model, "--concepts", name) for name in _rejoined(model, settings.concepts)
+    ]
     written: dict[Path, None] = {}
     for answer in _answers(model, ImageSettings.pick(flags)):
         title, shares = _label(model, answer) if model.class_names else (answer.path.name, None)

@@ -135,7 +135,7 @@ COMMANDS = {
         "study",
     ),
     "study backup": Command(
-        "Copy a study and its data, safely, while it runs.",
+        "Copy a study and its data while it runs, on the machine that serves it.",
         (own.StudySettings, own.BackupSettings),
         _job("study.job:backup"),
         "study",

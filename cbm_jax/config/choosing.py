@@ -46,7 +46,10 @@ def preset_for(settings: TrainSettings, kind: str, image_size: int | None = None
         published = {name: getattr(entry, name) for name in ("image_size", "mean", "std", "patch")}
     chosen = settings.encoder not in (None, "convnet") or settings.head or settings.weights
     name = settings.preset or ("quick" if chosen else default_preset(kind, image_size))
-    usual = ENCODERS[settings.encoder].weights if published else None
+    usual = entry.weights if published else None
+    as_in_thesis = name.startswith("thesis") or default_preset(kind, None) == "quick"
+    if published and entry.learns_cards and as_in_thesis and not settings.freeze_encoder:
+        usual = None
     pretrained = (settings.weights or usual or "none") != "none"
     reads_grid = bool(published) and _head(settings, entry, None).reads_grid
     preset = find_preset(name, kind, published, pretrained, settings.freeze_encoder, reads_grid)

@@ -11,6 +11,7 @@ from cbm_jax.config.fields import (
     Positive,
     Ranges,
     Settings,
+    Several,
     Share,
     Text,
     Whole,
@@ -81,7 +82,7 @@ class ImageSettings(Settings):
         "Files or folders, or npy or npz files of vectors. They may also follow the flags.",
         required=True,
     )
-    set: Many[Text] = option(
+    set: Several[Text] = option(
         (), "Intervene with CONCEPT=VALUE, from 0 to 1, or ATTRIBUTE=ITS_VALUE. It may be repeated."
     )
 
@@ -100,7 +101,7 @@ class ExplainSettings(Settings):
     method: Many[Annotated[str, Choice(METHODS)]] = option(
         (), "A row of maps for each. The default is the same as the audit's."
     )
-    concepts: Many[Text] = option((), "The default is those found present, strongest first.")
+    concepts: Several[Text] = option((), "The default is those found present, strongest first.")
     out: Text = option("runs/explanations", "The folder that gets a PNG for each image.")
 
 
@@ -206,14 +207,18 @@ class SearchSettings(Settings):
     trials: Count = option(24, "Settings to try.")
     trials_per_sweep: Count = option(6, "Trials that train together.")
     optimizers: Many[Annotated[str, Choice(OPTIMIZERS)]] = option(("sgd", "adam"), "Those to try.")
-    learning_rate_range: Many[Positive] = option((1e-4, 0.1), "Lowest and highest.")
+    learning_rate_range: Many[Positive] = option(
+        (),
+        "Lowest and highest. The default is 0.01,0.3 for SGD, which has a momentum of 0.9, and "
+        "0.0001,0.03 for the others.",
+    )
     patience_range: Ranges[Whole] = option((3, 15), "Lowest and highest.")
     concept_weight_range: Many[Positive] = option((0.1, 30.0), "Lowest and highest.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, value in vars(self).items():
-            if name.endswith("_range") and (len(value) != 2 or value[0] > value[1]):
+            if name.endswith("_range") and value and (len(value) != 2 or value[0] > value[1]):
                 raise InputError(f"--{name} must be LOW,HIGH, got {value}.")
 
 

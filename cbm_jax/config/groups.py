@@ -58,7 +58,13 @@ def _are_types(value: Any) -> bool:
     return isinstance(value, dict) and all(hasattr(kind, "corrected") for kind in value.values())
 
 
-MODULE = ("a Linen module", _having("init_with_output"))
+def _is_module(value: Any) -> bool:
+    from cbm_jax.core.from_nnx import is_nnx  # Reading flags needs no JAX.
+
+    return hasattr(value, "init_with_output") or is_nnx(value)
+
+
+MODULE = ("a Linen or NNX module", _is_module)
 BOTTLENECK = ("an instance of a subclass of core.Bottleneck", _having("concept_logits"))
 REPAIR = ("an instance of repair.Repair", _having("sampler"))
 _FUNCTION = ("a function", callable)
@@ -92,7 +98,9 @@ class DataSettings(Settings):
     label_column: Text = option("label", "The table's column of classes.")
     split_column: Text | None = option(None, "The table's column of splits, if not 'split'.")
     group_column: Text | None = option(
-        None, "The table's column of values that must stay in one split, if not 'group'."
+        None,
+        "The table's column of values that must stay in one split. The default is 'group', or any "
+        "with a name such as 'patient_id', along with near copies of an image.",
     )
     ignore_columns: Many[Text] = option((), "Columns of the table to leave out.")
     image_root: Text | None = option(
@@ -104,6 +112,9 @@ class DataSettings(Settings):
     )
     encoding: Text | None = option(
         None, "The encoding of a table that is not UTF-8, such as cp932."
+    )
+    letter_case: Annotated[str, Choice(("keep", "ignore"))] | None = option(
+        None, "Whether classes or values that differ only in case, as Bb and bb do, are different."
     )
     vectors: Text | None = option(
         None, "An npy or npz file with a vector for each row of the table, in place of images."
@@ -181,7 +192,8 @@ class TrainSettings(Settings):
     encoder: Annotated[Any, Choice(ENCODERS, *MODULE)] = option(
         None,
         "The network that reads concepts. For photographs the default is dinov2_small, frozen. "
-        "One that you name is trained whole, unless you add --freeze_encoder.",
+        "One that you name starts from its published weights, and is trained whole unless "
+        "you add --freeze_encoder.",
     )
     head: Annotated[
         Any, Choice((*HEADS, "local", "global"), "an instance of core.Head", _having("reads_grid"))
@@ -284,7 +296,7 @@ class ClusterSettings(Settings):
     bind_address: Text | None = option(
         None,
         "HOST:PORT on which process 0 listens, such as 0.0.0.0:1234 in a container. The default is "
-        "--coordinator, or with --cluster every interface.",
+        "the address that the other hosts are told.",
     )
 
     def __post_init__(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from cbm_jax.core.bottlenecks import Bottleneck, Concepts
+from cbm_jax.core.calling import call
 from cbm_jax.core.concept_type import ConceptType
+from cbm_jax.core.from_nnx import as_linen
 from cbm_jax.core.schema import Schema
 from cbm_jax.core.task import CLASS, TaskType
 from cbm_jax.encoders.backbone import Head
@@ -21,8 +22,6 @@ from cbm_jax.registry import ENCODERS
 from data_pipelines.errors import InputError
 
 Variables = dict[str, Any]
-# What Flax modules call their mode, and its value in training.
-_MODE_ARGUMENTS = {"train": True, "training": True, "is_training": True, "deterministic": False}
 
 
 @jax.tree_util.register_dataclass
@@ -63,11 +62,12 @@ class CBM(nn.Module):
     """A whole model, or either half of one.
 
     Attributes:
-      encoder: Any Linen module from a batch of inputs to `bottleneck.input_size(concepts)` numbers
-        each. It is told the mode if it takes `train`, `training`, `is_training` or
-        `deterministic`. With None, the inputs stand for its output.
+      encoder: Any Linen or NNX module from a batch of inputs to `bottleneck.input_size(concepts)`
+        numbers each, or a function from `rngs` to an NNX module. It is told the mode through an
+        argument or a field such as `train` or `deterministic`. With None, the inputs stand for its
+        output.
       bottleneck: Such as `Sigmoid()`.
-      predictor: Any Linen module from the bottleneck's output to class logits, or None.
+      predictor: Any such module from the bottleneck's output to class logits, or None.
       exclusive: The column indices of each categorical concept, whose values share one softmax.
       concept_types: Pairs of a column and a type, for attributes that have no usual one.
       task_type: The kind of label.
@@ -91,6 +91,8 @@ class CBM(nn.Module):
                 f"core.Sigmoid(), got {self.bottleneck!r}."
             )
         object.__setattr__(self, "exclusive", Schema(self.exclusive).groups)  # Lists do not hash.
+        for part in ("encoder", "predictor"):
+            object.__setattr__(self, part, as_linen(getattr(self, part)))
         super().__post_init__()
 
     def __call__(
@@ -109,7 +111,7 @@ class CBM(nn.Module):
         """
         x, schema = inputs, self.schema
         if self.encoder is not None:
-            x = _call(self.encoder, x, train)
+            x = call(self.encoder, x, train)
         x = jnp.asarray(x)
         x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         logits = self.bottleneck.concept_logits(x)
@@ -120,14 +122,8 @@ class CBM(nn.Module):
         if corrections is not None:
             concepts = _corrected(concepts, jnp.asarray(corrections, logits.dtype), levels)
         representation = self.bottleneck(x, concepts)
-        task = _call(self.predictor, representation, train)
+        task = call(self.predictor, representation, train)
         return Outputs(logits, task, representation, schema, self.task_type)
-
-
-def _call(module: Any, x: Any, train: bool) -> jax.Array:
-    takes = inspect.signature(module.__call__ if isinstance(module, nn.Module) else module)
-    mode = {name: train == on for name, on in _MODE_ARGUMENTS.items() if name in takes.parameters}
-    return module(x, **mode)
 
 
 def _corrected(concepts: Concepts, corrections: jax.Array, levels: Any) -> Concepts:

@@ -59,6 +59,8 @@ DENSENET121 = EncoderEntry(
     functools.partial(DenseNet, depths=(6, 12, 24, 16)),
     DenseNet.last_layer,
     LAST_RELU,
+    weights="timm/densenet121.tv_in1k",
+    learns_cards=True,
     # Early checkpoints have `norm.1` for `norm1`.
     renames=(Rename(r"(denselayer\d+\.(norm|conv))\.([12])", r"\1\3"),),
 )

@@ -51,6 +51,7 @@ class EncoderEntry:
       published: Whether there are published weights. Only then is it frozen or imported.
       reads_pixels: False for one that reads vectors.
       weights: The Hugging Face name that it starts from, unless the user gives another.
+      learns_cards: Whether it starts from random weights on playing cards, as in the thesis.
       one_by_one: Whether a CPU computes its features fastest an image at a time.
       renames: Other spellings of its weights' names, found in checkpoints.
       adapt: Does what renaming cannot. It fits a file's tensors to the module at an image size, or
@@ -71,6 +72,7 @@ class EncoderEntry:
     published: bool = True
     reads_pixels: bool = True
     weights: str | None = None
+    learns_cards: bool = False
     one_by_one: bool = False
     renames: tuple[Rename, ...] = ()
     adapt: Adapt = lambda tensors, module, image_size: (tensors, {})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -49,9 +49,10 @@ class ResNet(Backbone):
             return nn.relu(x + y)
 
 
-RESNET18 = EncoderEntry(functools.partial(ResNet, depths=(2, 2, 2, 2)), ResNet.last_layer, "layer4")
-RESNET50 = EncoderEntry(
-    functools.partial(ResNet, depths=(3, 4, 6, 3), bottleneck_blocks=True),
-    ResNet.last_layer,
-    "layer4",
-)
+def _entry(weights: str, **fields: Any) -> EncoderEntry:
+    module = functools.partial(ResNet, **fields)
+    return EncoderEntry(module, ResNet.last_layer, "layer4", weights=weights, learns_cards=True)
+
+
+RESNET18 = _entry("timm/resnet18.a1_in1k", depths=(2, 2, 2, 2))
+RESNET50 = _entry("timm/resnet50.a1_in1k", depths=(3, 4, 6, 3), bottleneck_blocks=True)

@@ -20,7 +20,7 @@ from cbm_jax.encoders.siglip import SIGLIP_BASE
 from cbm_jax.encoders.transformer import SMALL_NORMAL, Block, layer_norm, linear
 from cbm_jax.encoders.vit import BLOCK_NAMES, join_projections
 from cbm_jax.encoders.weights import find_network, respelled, to_variables, variable_shapes
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from data_pipelines.errors import InputError, import_extra
 from data_pipelines.files import read_json
 from data_pipelines.progress import progress_bar
@@ -107,7 +107,8 @@ def _tokenizer(repository: str, length: int) -> Tokenize:
     unwanted = string.punctuation if options.get("tokenizer_class") == "SiglipTokenizer" else ""
 
     def tokenize(text: str) -> list[int]:
-        tokens = tokenizer.encode(text.translate(str.maketrans("", "", unwanted))).ids
+        cased = text.lower() if options.get("do_lower_case") else text
+        tokens = tokenizer.encode(cased.translate(str.maketrans("", "", unwanted))).ids
         if len(tokens) > length:
             raise InputError(f"SigLIP reads {length} tokens, and {text!r} has {len(tokens)}.")
         return [*tokens, *[pad] * (length - len(tokens))]
@@ -144,7 +145,7 @@ def _text_tower(tensors: StateDict, config: dict[str, Any], source: str) -> jax.
 
 
 @jax.jit
-@full_precision()
+@usual_precision()
 def _unit_vectors(tower: jax.tree_util.Partial, inputs: jax.Array) -> jax.Array:
     vectors = tower(inputs)
     return vectors / jnp.linalg.norm(vectors, axis=1, keepdims=True)

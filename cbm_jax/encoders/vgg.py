@@ -67,17 +67,24 @@ _TIMM = (
 )
 
 
-def _entry(*depths: int) -> EncoderEntry:
+def _entry(weights: str, *depths: int) -> EncoderEntry:
     return EncoderEntry(
-        functools.partial(VGG, depths=depths), VGG.last_layer, LAST_RELU, renames=_TIMM
+        functools.partial(VGG, depths=depths),
+        VGG.last_layer,
+        LAST_RELU,
+        weights=weights,
+        learns_cards=True,
+        renames=_TIMM,
     )
 
 
-VGG11_BN = _entry(1, 1, 2, 2, 2)
+VGG11_BN = _entry("timm/vgg11_bn.tv_in1k", 1, 1, 2, 2, 2)
 VGG11_BN_POOLED = EncoderEntry(
     functools.partial(PooledVGG, depths=(1, 1, 2, 2, 2)),
     PooledVGG.last_layer,
     LAST_RELU,
+    weights=VGG11_BN.weights,
+    learns_cards=True,
     renames=(Rename(r"^(classifier|pre_logits|head)\.", None),),
 )
-VGG16_BN = _entry(2, 2, 3, 3, 3)
+VGG16_BN = _entry("timm/vgg16_bn.tv_in1k", 2, 2, 3, 3, 3)

@@ -13,7 +13,7 @@ from flax import traverse_util
 
 from cbm_jax.encoders.checkpoints import StateDict, read_state_dict, under
 from cbm_jax.encoders.entry import EncoderEntry, Rename
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from data_pipelines.errors import InputError, listing
 from data_pipelines.progress import log
 
@@ -54,7 +54,7 @@ def load_encoder(entry: EncoderEntry, source: str) -> jax.tree_util.Partial:
     options |= dict(entry.configured(source).fields)
     module = entry.build(len(tensors.get(f"{entry.last_layer}.weight", ()))).clone(**options)
     variables = to_variables(tensors, variable_shapes(module), source)
-    return jax.tree_util.Partial(full_precision()(module.apply), jax.device_put(variables))
+    return jax.tree_util.Partial(usual_precision()(module.apply), jax.device_put(variables))
 
 
 def _locate(tensors: StateDict, entry: EncoderEntry, source: str, encoder_prefix: str) -> StateDict:

@@ -20,6 +20,7 @@ from data_pipelines.dataset import Dataset, Description
 from data_pipelines.errors import InputError
 
 _MAPS_AT_ONCE = 128
+_MOST_ROUNDING = 0.03  # Half precision can move a probability this far with the batch's size.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +34,10 @@ class Foreign:
     batch_size: int
 
     def subject(self, data: Dataset, brief: Brief) -> Subject:
-        predicted = {name: self._predicted(data.splits[name].images) for name in ("val", "test")}
+        splits = {name: split for name, split in data.splits.items() if len(split)}
+        predicted = {n: self._predicted(splits[n].images) for n in ("val", "test") if n in splits}
         concepts = predicted["test"].concepts
+        self._check_steady(splits["test"].images, concepts)
         if self.explain:  # A fault here must stop the audit. Later, it would only skip the maps.
             self._own_maps(data.splits["test"].images, np.zeros(1, int), np.zeros(1, int))
 
@@ -43,7 +46,7 @@ class Foreign:
 
         subject = Subject(
             data.description,
-            data.splits,
+            splits,
             predicted,
             brief,
             predict=self._concepts,
@@ -54,6 +57,17 @@ class Foreign:
         )
         return with_marked(subject, self._explainers)
 
+    def _check_steady(self, images: np.ndarray, concepts: np.ndarray) -> None:
+        """Predicts a few images again, each in a batch of its own copies."""
+        for row in range(min(2, len(images))):
+            again = self._concepts(images[[row] * min(4, self.batch_size)])
+            if (gap := np.abs(again - concepts[row]).max()) > _MOST_ROUNDING:
+                raise InputError(
+                    f"predict's answers for one image differ by {gap:.2f} from batch to batch. If "
+                    "the model is in training mode, call model.eval() or pass training=False. It "
+                    "must not augment images, or normalise them by their batch."
+                )
+
     def _outputs(self, images: np.ndarray) -> Predicted:
         concepts, tasks = [], []
         for first in range(0, len(images), self.batch_size):
@@ -61,6 +75,8 @@ class Foreign:
             found = self.predict(batch)
             if hasattr(found, "concepts") and hasattr(found, "task"):
                 found = found.concepts, found.task
+            if _is_one_for_each(found, len(batch), self.data):
+                found = np.stack([_array(own)[:, 1] for own in found], 1)
             is_pair = isinstance(found, tuple | list) and len(found) == 2
             is_pair = is_pair and _array(found[0]).ndim == 2
             own, task = found if is_pair else (found, None)
@@ -108,6 +124,15 @@ class Foreign:
                 found = _as_maps(self.explain(batch, concept), batch.shape)
                 maps.update(zip(part.tolist(), found, strict=True))
         return np.stack([maps[place] for place in range(len(rows))])
+
+
+def _is_one_for_each(found: Any, rows: int, data: Description) -> bool:
+    """Whether it is scikit-learn's list, with the probabilities of no and yes for each concept."""
+    if not isinstance(found, tuple | list) or len(found) != len(data.concept_names):
+        return False
+    if any(own.shape != (rows, 2) or not np.allclose(own.sum(1), 1) for own in map(_array, found)):
+        return False
+    return not data.exclusive_groups  # Those add up to 1 as well.
 
 
 def _array(value: Any) -> np.ndarray:

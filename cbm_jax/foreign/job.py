@@ -58,7 +58,8 @@ def audit_model(
     Args:
       predict: From uint8 NHWC NumPy images to concept probabilities, or to a pair of those and
         class probabilities. Its columns must be in the dataset's order.
-      data: Anything that `--data` takes, or a `Dataset`.
+      data: Anything that `--data` takes, or a `Dataset`. Its test split must be new to the model,
+        so a table needs a `split` column. It may say `test` throughout.
       out: The folder for `results.csv` and `report.html`.
       explain: From such images and one concept's index to a map for each image, with channels
         first, last or absent. Without it, maps come from occlusion.
@@ -83,7 +84,9 @@ def audit_model(
     measure, reading = MeasureSettings.pick(settings), DataSettings.pick(settings)
     audit, folder = AuditSettings.pick({"audit_samples": _SAMPLES} | settings), RunFolder(out)
     check_holds_no_models(folder)
-    [(record, dataset), *others] = load_all(data, reading, TrainSettings(encoder="convnet"))
+    [(record, dataset), *others] = load_all(
+        data, reading, TrainSettings(encoder="convnet"), [{"makes_splits": False}]
+    )
     if others:
         raise InputError("audit_model takes one dataset.")
 

@@ -121,9 +121,11 @@ def examine_splits(data: Dataset) -> SplitRisks:
         copies=copies,
         in_several_groups=disputed(groups),
         in_several_classes=disputed({name: s.labels for name, s in data.splits.items()}),
-        untrained_classes=np.setdiff1d(classes, train.labels).tolist(),
+        untrained_classes=np.setdiff1d(classes, train.labels).tolist() if len(train) else [],
         untested_classes=np.setdiff1d(train.labels, test.labels).tolist(),
-        untrained_concepts=np.flatnonzero(varies(concepts) & ~varies(train.concepts)).tolist(),
+        untrained_concepts=np.flatnonzero(varies(concepts) & ~varies(train.concepts)).tolist()
+        if len(train)
+        else [],
         brightest=max(int(p.max()) for s in data.splits.values() for p in in_pieces(s.images))
         if data.has_pixels
         else None,

@@ -19,7 +19,7 @@ from cbm_jax.metrics.auc import rowwise_auc
 from cbm_jax.metrics.checks import Exclusive, as_schema, representation_pair
 from cbm_jax.metrics.impurity import LEAST_SAMPLES, hold_out
 from cbm_jax.metrics.matrices import pearson
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.stacking import Stack
 from cbm_jax.statistics import defined_mean, defined_means
 
@@ -116,7 +116,7 @@ def _logits(layers: Layers, x: jax.Array) -> jax.Array:
 
 
 @jax.jit
-@full_precision()
+@usual_precision()
 def _fit(members: Stack, truth: jax.Array) -> Layers:
     return members.map(lambda member: _trained(truth, *member))
 
@@ -136,7 +136,7 @@ def _trained(y: jax.Array, layers: Layers, x: jax.Array, batches: jax.Array) -> 
 
 
 @jax.jit
-@full_precision()
+@usual_precision()
 def _read(layers: Layers, x: jax.Array, kept: jax.Array) -> jax.Array:
     """`(targets, samples)`: each target's logit when only its row of `kept` inputs is shown."""
 

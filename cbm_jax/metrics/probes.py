@@ -19,7 +19,7 @@ from jax import lax
 from cbm_jax.metrics import probe_gradients as gradients
 from cbm_jax.metrics.auc import rowwise_auc
 from cbm_jax.metrics.probe_gradients import HIDDEN, Weights
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.threads import stopping_point
 from cbm_jax.statistics import ratio
 
@@ -116,7 +116,7 @@ def _sorted_batches(sources: np.ndarray, batches: np.ndarray) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=0, compiler_options=_WIDE)
-@full_precision()
+@usual_precision()
 def _fit(
     gradient: Callable[..., Weights], init: jax.Array, steps: jax.Array, x: Any, words: jax.Array
 ) -> Weights:
@@ -129,7 +129,7 @@ def _fit(
     return lax.scan(step, (weights, _ADAM.init(weights)), steps)[0][0]
 
 
-logits = jax.jit(full_precision()(gradients.outputs))
+logits = jax.jit(usual_precision()(gradients.outputs))
 
 
 def _auc_of_two_values(weights: Weights, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -94,7 +95,14 @@ def _check_shapes(network: core.CBM, architecture: Architecture, width: int) -> 
     concepts, classes = architecture.num_concepts, architecture.num_classes
 
     def outputs(network: core.CBM) -> core.Outputs:
-        return jax.eval_shape(network.init_with_output, jax.random.key(0), inputs)[0]
+        try:
+            variables = jax.eval_shape(network.init, jax.random.key(0), inputs)
+            return jax.eval_shape(network.apply, variables, inputs)
+        except (flax.errors.ModifyScopeVariableError, flax.errors.InvalidRngError) as error:
+            raise InputError(
+                "A module of yours always trains: it updates statistics or draws at random when "
+                "it is evaluated. Give its __call__ an argument `train`, and pass that on."
+            ) from error
 
     def check(found: jax.Array, size: int, demand: str) -> None:
         if found.shape != (2, size):

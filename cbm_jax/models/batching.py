@@ -2,25 +2,63 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from cbm_jax.config.plan import Architecture
+from cbm_jax.ops.agreement import is_out_of_memory
 from cbm_jax.ops.stacking import Stack
 from cbm_jax.ops.threads import in_threads, stopping_point
+from data_pipelines.limits import host_memory
 
 _PIXELS_AT_ONCE = 2**17
+_BYTES_A_PIXEL = 4096  # VGG's first layers need a fifth of this, and other encoders less.
+_SHARE_FOR_MAPS = 0.3
+
+
+def own_device_memory() -> int:
+    """Bytes on one of this host's devices. CPU devices share the host's."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return limit or host_memory() // jax.local_device_count()
 
 
 def batch_size_for(architecture: Architecture) -> int:
     """Images to run at once: few enough on a CPU for their activations to stay in cache."""
-    pixels = _PIXELS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 32)
-    return int(np.clip(pixels // np.prod(architecture.input_shape[:2]), 4, 256))
+    each = np.prod(architecture.input_shape[:2])
+    if jax.default_backend() == "cpu":
+        return int(np.clip(_PIXELS_AT_ONCE // each, 4, 256))
+    pixels = min(32 * _PIXELS_AT_ONCE, own_device_memory() // _BYTES_A_PIXEL)
+    return int(np.clip(pixels // each, 1, 256))
+
+
+def map_batch_size(network: nn.Module, architecture: Architecture) -> int:
+    """Maps to make at once. Each keeps all of its image's activations, and their relevance."""
+    size = batch_size_for(architecture)
+    if jax.default_backend() == "cpu":
+        return size
+    each = _activations(network.clone(predictor=None), architecture.input_shape)
+    return int(np.clip(_SHARE_FOR_MAPS * own_device_memory() // (3 * each), 1, size))
+
+
+@functools.lru_cache(16)
+def _activations(network: Any, shape: tuple[int, ...]) -> int:
+    """The bytes that one more input adds to what a backward pass needs."""
+
+    def kept(inputs: jax.Array) -> Any:
+        variables = network.init(jax.random.key(0), inputs)
+        return jax.vjp(functools.partial(network.apply, variables), inputs)[1]
+
+    found = (jax.eval_shape(kept, jax.ShapeDtypeStruct((n, *shape), np.float32)) for n in (1, 2))
+    one, two = (sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(own)) for own in found)
+    return max(two - one, 4 * math.prod(shape))
 
 
 def batches_a_call() -> int:
@@ -41,7 +79,19 @@ def in_batches(function: Any, size: int, *arrays: np.ndarray, threads: int = 1) 
 
 
 def in_calls(program: Callable[..., jax.Array], size: int, *arrays: Any) -> np.ndarray:
-    """`(members, rows, ...)` from `program(batches, *arrays)`, which calls `over_batches`."""
+    """`(members, rows, ...)` from `program(batches, *arrays)`, which calls `over_batches`.
+
+    The batches are halved if the device runs out of memory.
+    """
+    try:
+        return _in_calls(program, size, *arrays)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if size == 1 or not is_out_of_memory(error):
+            raise
+    return in_calls(program, size // 2, *arrays)
+
+
+def _in_calls(program: Callable[..., jax.Array], size: int, *arrays: Any) -> np.ndarray:
     count, step, parts = len(arrays[0]), batches_a_call() * size, []
     for first in range(0, count, step):
         stopping_point()

@@ -15,7 +15,7 @@ from cbm_jax import core
 from cbm_jax.core.bottlenecks import takes_only_logits
 from cbm_jax.core.model import Variables
 from cbm_jax.core.schema import Schema
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.stacking import Stack
 from data_pipelines.errors import InputError
 
@@ -76,7 +76,7 @@ class Decoder:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-@full_precision()
+@usual_precision()
 def _output(
     network: core.CBM, output: str, variables: Variables, levels: Any, x: Any, corrections: Any
 ) -> jax.Array:

@@ -18,7 +18,7 @@ from cbm_jax.encoders.backbone import Features, HeadAlone, packed, unpadded
 from cbm_jax.models.assembly import built_in_encoder, normalise, of_encoder
 from cbm_jax.models.batching import batch_size_for
 from cbm_jax.models.feature_store import FeatureStore, StoredFeatures
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.threads import in_threads
 from cbm_jax.registry import ENCODERS
 from data_pipelines.arrays import in_pieces
@@ -170,7 +170,7 @@ def fixed_features(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-@full_precision()
+@usual_precision()
 def _features(
     architecture: Architecture, most: int | None, variables: Variables, images: Any, seen: Any
 ) -> jax.Array:

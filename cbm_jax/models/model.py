@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
-from scipy import special
 
 from cbm_jax import core
 from cbm_jax.core.bottlenecks import takes_only_logits
@@ -28,7 +27,7 @@ from cbm_jax.models.decoder import Decoder
 from cbm_jax.models.exporting import export_model
 from cbm_jax.models.frozen import backbone_of, head_alone, without_backbone
 from cbm_jax.models.relevance import concept_relevance
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.stacking import Stack
 from data_pipelines.arrays import as_images, as_vectors
 from data_pipelines.errors import InputError
@@ -102,7 +101,7 @@ class Model:
         if not scores_patches(self):
             raise InputError("Only a model with --head=patches or auto has patch scores.")
         encoder: Any = self.blueprint.network.encoder
-        with full_precision():
+        with usual_precision():
             found = encoder.apply(of_encoder(self.variables), x, give="patch_scores")
         return _of_concepts(self.blueprint.network, self.variables, *found)
 
@@ -199,9 +198,7 @@ class Model:
 def as_encoded(probabilities: np.ndarray, schema: ConceptSchema) -> tuple[np.ndarray, np.ndarray]:
     """The logits of these probabilities, and corrections for those that are exactly 0 or 1."""
     exact = np.isin(probabilities, (0, 1))
-    inside = np.where(exact, 0.5, probabilities)
-    grouped = schema.siblings(exact.shape[1]).any(1)
-    logits = np.where(grouped, np.log(inside), special.logit(inside))
+    logits = schema.logits_of(np.where(exact, 0.5, probabilities))
     return logits.astype(np.float32), np.where(exact, probabilities, np.nan)
 
 
@@ -282,7 +279,7 @@ def heads_of(models: Sequence[Model], give: str = "outputs") -> Callable[..., np
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-@full_precision()
+@usual_precision()
 def _through_heads(network: Any, give: str, stack: Stack, *batches: jax.Array) -> jax.Array:
     def one(variables: Variables, features: jax.Array) -> jax.Array:
         found = network.encoder.apply(of_encoder(variables), features, give=give)
@@ -299,7 +296,7 @@ def _of_concepts(network: core.CBM, variables: Variables, scores: Any, seen: Any
     return jnp.where(seen[..., None], logits, -jnp.inf)
 
 
-@full_precision()
+@usual_precision()
 def _apply(network: core.CBM, variables: Variables, x: jax.Array) -> core.Outputs:
     outputs: Any = network.apply(variables, x)
     return outputs

@@ -7,6 +7,7 @@ why, and meets the others at whichever wait they reach next.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -85,11 +86,22 @@ def together() -> Iterator[None]:
             raise
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return not isinstance(error, InputError) and "RESOURCE_EXHAUSTED" in str(error)
+
+
 @contextlib.contextmanager
 def _noticing_loss() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise InputError(
+                "The device ran out of memory. Run the same command with a lower "
+                "--members_per_chunk, or with --remat or --stream=always, and it goes on from its "
+                "last checkpoint. A lower --batch_size or --image_size needs another --out. JAX "
+                f"said: {str(error).splitlines()[0]}"
+            ) from error
         # Gloo, which joins CPUs, reports a closed connection as a ValueError.
         broken = isinstance(error, jax.errors.JaxRuntimeError) or "Gloo" in str(error)
         if isinstance(error, InputError) or not broken or jax.process_count() == 1:
@@ -105,16 +117,18 @@ def _exchange(*numbers: int) -> np.ndarray:
     return own[None] if jax.process_count() == 1 else multihost_utils.process_allgather(own)
 
 
-def fetch(tree: Any) -> Any:
-    """Brings arrays to every host as NumPy."""
+def fetch(tree: Any, keep: bool = True) -> Any:
+    """Brings arrays to every host as NumPy. A host that does not `keep` them only takes part."""
     if jax.process_count() == 1:
         return jax.device_get(tree)
-    return jax.tree.map(_gathered, tree)
+    return jax.tree.map(functools.partial(_gathered, keep=keep), tree)
 
 
-def _gathered(array: jax.Array, most_bytes: int = 2**28) -> np.ndarray:
+def _gathered(array: jax.Array, keep: bool, most_bytes: int = 2**28) -> np.ndarray | None:
     """Each device gets a whole copy on the way, so a large array goes in slices."""
-    if array.nbytes <= most_bytes or array.ndim < 2:
-        return multihost_utils.process_allgather(array, tiled=True)
-    parts = jnp.array_split(array, min(array.shape[1], -(-array.nbytes // most_bytes)), axis=1)
-    return np.concatenate([multihost_utils.process_allgather(p, tiled=True) for p in parts], 1)
+    parts = [array]
+    if array.nbytes > most_bytes and array.ndim > 1:
+        parts = jnp.array_split(array, min(array.shape[1], -(-array.nbytes // most_bytes)), axis=1)
+    found = (multihost_utils.process_allgather(part, tiled=True) for part in parts)
+    kept = [part for part in found if keep]
+    return np.concatenate(kept, 1) if kept[1:] else next(iter(kept), None)

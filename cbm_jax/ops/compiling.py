@@ -12,12 +12,13 @@ _MOST_NUMBERS_UNOPTIMISED = 2**24
 
 
 @contextlib.contextmanager
-def full_precision() -> Iterator[None]:
-    """Float32 products keep all their bits, which TPUs and recent GPUs round away by default.
+def usual_precision() -> Iterator[None]:
+    """A GPU multiplies float32 in TF32, as PyTorch's convolutions do, and a TPU in three passes.
 
-    It decorates each function that the package compiles. A user's own setting of JAX stands.
+    Left to itself a TPU would round to bfloat16. A CPU always keeps every bit. This decorates each
+    function that the package compiles. A user's own setting stands, and so does that of the maps.
     """
-    with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
+    with jax.default_matmul_precision(jax.default_matmul_precision.value or "high"):
         yield
 
 
@@ -27,7 +28,7 @@ def for_few_runs(function: Callable[..., Any], *arguments: Any, runs: int = 1) -
     On a CPU, optimising the random draws that start a small network takes seconds, and running them
     takes milliseconds either way.
     """
-    lowered = jax.jit(full_precision()(function)).lower(*arguments)
+    lowered = jax.jit(usual_precision()(function)).lower(*arguments)
     numbers = runs * sum(leaf.size for leaf in jax.tree.leaves(lowered.out_info))
     hasty = numbers < _MOST_NUMBERS_UNOPTIMISED and jax.default_backend() == "cpu"
     options: Any = {"xla_backend_optimization_level": 0} if hasty else None

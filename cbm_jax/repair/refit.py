@@ -21,7 +21,7 @@ from cbm_jax.models import frozen
 from cbm_jax.models.assembly import of_encoder
 from cbm_jax.models.model import Model, scores_patches
 from cbm_jax.models.removing import Remover
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.repair.base import Repair
 from cbm_jax.repair.lessons import Lessons
 from cbm_jax.repair.marked import Marked
@@ -153,7 +153,7 @@ def _means(losses: jax.Array, counted: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-@full_precision()
+@usual_precision()
 def _step(
     refit: Refit, network: Any, variables: Variables, free: jax.Array, state: Any, batch: _Batch
 ) -> Any:

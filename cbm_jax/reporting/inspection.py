@@ -72,7 +72,7 @@ def correlation_figure(data: Dataset, correlation: np.ndarray) -> Figure:
 
 
 def _show_sample(data: Dataset, row: int, picture: Axes, caption: Axes) -> None:
-    train = data.splits["train"]
+    train = data.splits["train"] or data.splits["test"]
     show_image(picture, train.images[row])
     if data.class_names:
         picture.set_title(short(data.class_names[train.labels[row]], 30), size=9)
@@ -93,7 +93,7 @@ def _show_sample(data: Dataset, row: int, picture: Axes, caption: Axes) -> None:
 
 def samples_figure(data: Dataset) -> Figure:
     """Training images, those with regions first. A white line is the whole object's region."""
-    train = data.splits["train"]
+    train = data.splits["train"] or data.splits["test"]
     rows = np.random.default_rng(0).permutation(len(train))
     rows = rows[np.argsort(~train.marked[rows].any(1), kind="stable")]
     figure, axes = grid(4, _SAMPLES // 2, 2.5, 1.85, height_ratios=[2.5, 1] * 2)

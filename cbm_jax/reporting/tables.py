@@ -117,11 +117,26 @@ def choices(summary: Summary) -> list[dict[str, Any]]:
     ]
 
 
+def collapsed_seeds(panel: Panel) -> list[str]:
+    """A model that gives every image one class has failed to train, and drags its mean down."""
+    said = []
+    for group in panel.groups:
+        for card in group.cards:
+            found = card.scores.detail(TaskPredictions)
+            guesses = np.unique(found.predicted_task.argmax(1)) if found else ()
+            if found and len(guesses) == 1 and len(np.unique(found.labels)) > 1:
+                said.append(
+                    f"{panel.title}: seed {card.identity['seed']} of {group.title} gives every test "
+                    f"image the class {panel.data.class_names[guesses[0]]!r}. It counts in the means."
+                )
+    return said
+
+
 def cautions(summary: Summary) -> list[str]:
     """What was skipped, dropped, assumed or stopped."""
     notes = []
     for panel in summary.panels:
-        notes += _marks(panel)
+        notes += collapsed_seeds(panel) + _marks(panel)
         for card in (card for tried in panel.candidates for group in tried for card in group.cards):
             who = card.identity
             notes += [

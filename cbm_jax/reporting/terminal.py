@@ -14,6 +14,7 @@ from cbm_jax.reporting.diagnostics import diagnostics
 from cbm_jax.reporting.headline import counted, headline
 from cbm_jax.reporting.next_steps import next_step
 from cbm_jax.reporting.summary import Panel, Summary
+from cbm_jax.reporting.tables import collapsed_seeds
 from cbm_jax.reporting.text import aligned_rows, printable
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.results import read_results
@@ -36,6 +37,7 @@ def closing_words(out: Path, rules: Sequence[Rule] = ()) -> str:
     steps = [step for panel in summary.panels if (step := next_step(folder, config, panel))]
     parts = [
         *(_table(summary, panel, summary.columns) for panel in summary.panels),
+        *(_filled(words, "") for panel in summary.panels for words in collapsed_seeds(panel)),
         _filled(headline(summary), ""),
         *(_outcomes(panel) for panel in summary.panels if panel.lead.learned_concepts),
         *(_filled(check.words, "") for panel in summary.panels for check in checks(summary, panel)),

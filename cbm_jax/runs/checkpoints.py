@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import errno
+import operator
 import os
 import re
 import resource
@@ -23,7 +24,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from cbm_jax.core.model import Variables
-from cbm_jax.ops.agreement import fetch, wait_for_all_hosts
+from cbm_jax.ops.agreement import fetch, on_any_host, wait_for_all_hosts
 from cbm_jax.runs.history import CURVES, History
 from data_pipelines.buckets import children, download, in_bucket
 from data_pipelines.errors import InputError
@@ -47,11 +48,12 @@ class Snapshot(NamedTuple):
 def chunks_of(stage_folder: Path, members: int, size: int) -> list[Chunk]:
     """Chunks that cover all members: those already begun, then new ones of `size`."""
     names = (re.fullmatch(r"members_(\d+)-(\d+)", path.name) for path in children(stage_folder))
-    begun = {int(name[1]): int(name[2]) + 1 for name in names if name}
+    # Of two that begin alike, the longer was being divided, and still counts.
+    begun = dict(sorted((int(name[1]), int(name[2]) + 1) for name in names if name))
     chunks, first = [], 0
     while first < members:
         stop = begun.get(first) or min(first + size, members, *(b for b in begun if b > first))
-        chunks.append(Chunk(stage_folder / f"members_{first}-{stop - 1}", range(first, stop)))
+        chunks.append(Chunk.of(stage_folder, range(first, stop)))
         first = stop
     return chunks
 
@@ -62,6 +64,25 @@ class Chunk:
 
     folder: Path
     members: range
+
+    @classmethod
+    def of(cls, stage_folder: Path, members: range) -> Chunk:
+        return cls(stage_folder / f"members_{members[0]}-{members[-1]}", members)
+
+    def divide(self, size: int) -> None:
+        """Replaces an unfinished chunk by some of at most `size` members. One host calls this."""
+        if (whole := self.restore()) is not None:
+            for first in range(0, len(self.members), size):
+                rows = slice(first, min(first + size, len(self.members)))
+                arrays = vars(whole.history), whole.best, whole.state
+                history, *rest = jax.tree.map(operator.itemgetter(rows), arrays)
+                part = Snapshot(whole.step, whole.finished, History(**history), *rest)
+                Chunk.of(self.folder.parent, self.members[rows])._commit(part)
+        _discard(self.folder)
+
+    def is_finished(self) -> bool:
+        """Only the first host reads the checkpoint, which may be large. Every host must call this."""
+        return on_any_host(jax.process_index() == 0 and self.finished() is not None)[0]
 
     def restore(self) -> Snapshot | None:
         """The newest checkpoint that is whole, as NumPy arrays that fit any devices."""
@@ -89,7 +110,7 @@ class Chunk:
 
     def save(self, snapshot: Snapshot) -> None:
         """Every host must call this."""
-        best, state = fetch((snapshot.best, snapshot.state))
+        best, state = fetch((snapshot.best, snapshot.state), keep=jax.process_index() == 0)
         try:
             if jax.process_index() == 0:
                 self._commit(snapshot._replace(best=best, state=state))

@@ -17,7 +17,7 @@ from data_pipelines import sources
 from data_pipelines.adapting import resized
 from data_pipelines.buckets import resolve
 from data_pipelines.dataset import Dataset
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, listing
 from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.options import Options
 from data_pipelines.progress import log
@@ -94,7 +94,11 @@ def load_all(
             options = Options(
                 max(dataset.description.image_size),
                 deck=item.description.deck or Options.deck,
-                large_groups_train=next(each).get("large_groups_train", False),
+                **{
+                    k: v
+                    for k, v in next(each).items()
+                    if k in ("large_groups_train", "finds_groups")
+                },
             )
             found.append(_loaded(None, options, dataset))
         else:
@@ -120,6 +124,7 @@ def load_beside(spec: str, own: DataRecord) -> Loaded:
         regions=None,
         concept_names=(),
         class_names=(),
+        finds_groups=True,
         white_level=0 if white == FULL_SCALE else white,  # A model of 8-bit images has no scale.
     )
     dataset = sources.load(sources.absolute(spec), options)
@@ -157,6 +162,13 @@ def _unmarked(folder: RunFolder, config: Config, name: str) -> Dataset:
                 "its test split may no longer be held out."
             )
         log.warning("%s is drawn a little differently here than where it was trained on.", name)
+    for kind in ("concept_names", "class_names"):
+        before, now = getattr(record.description, kind), getattr(dataset.description, kind)
+        if moved := [a for a, b in zip(before, now, strict=False) if a != b and a in now]:
+            raise InputError(
+                f"In {record.source}, these names have changed places since {folder.shown} was "
+                f"trained: {listing(moved)}. Change them back, or train into another --out."
+            )
     return Dataset(record.description, dataset.splits, dataset.fingerprint)
 
 

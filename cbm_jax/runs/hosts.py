@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import secrets
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from cbm_jax.config.groups import ClusterSettings
 from cbm_jax.interruption import saving
 from cbm_jax.ops.agreement import from_each_host, together, wait_for_all_hosts
 from cbm_jax.runs.folder import RunFolder
-from data_pipelines.buckets import children, resolve
+from data_pipelines.buckets import children, in_bucket, resolve
 from data_pipelines.errors import InputError, listing
 from data_pipelines.files import remove, write_text
 
@@ -41,15 +42,24 @@ def _join(settings: ClusterSettings) -> None:
     # JAX has several detectors for TPUs, and tries them in turn if none is named.
     method = {"slurm": "slurm", "tpu": None, None: "deactivate"}[settings.cluster]
     try:
+        told = settings.coordinator or _detected_coordinator(method)
         jax.distributed.initialize(
             settings.coordinator,
             settings.num_processes,
             settings.process_id,
-            coordinator_bind_address=settings.bind_address or settings.coordinator,
+            coordinator_bind_address=settings.bind_address or told,
             cluster_detection_method=method,
         )
     except (KeyError, ValueError, RuntimeError) as error:
         raise InputError(f"Could not join the other hosts: {error!r}") from error
+
+
+def _detected_coordinator(method: str | None) -> str | None:
+    """JAX would listen on every interface, and has no public way to ask for this address."""
+    from jax._src.clusters import ClusterEnv
+
+    given = os.environ.get("JAX_COORDINATOR_ADDRESS")
+    return ClusterEnv.auto_detect_unset_distributed_params(given, None, None, None, method, 300)[0]
 
 
 def _check_shared(folder: RunFolder) -> None:
@@ -92,10 +102,12 @@ def compiling_into(cache: str | None) -> Iterator[None]:
     if cache is None:
         yield
         return
-    wanted = {
+    wanted: dict[str, object] = {
         "jax_compilation_cache_dir": str(resolve(cache)),
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }
+    if in_bucket(resolve(cache)):  # XLA would take the address for a folder on this disk.
+        wanted["jax_persistent_cache_enable_xla_caches"] = "none"
     before = {name: getattr(jax.config, name) for name in wanted}
 
     def apply(values: dict[str, object]) -> None:

@@ -33,6 +33,8 @@ def migrated_config(stored: dict[str, Any]) -> dict[str, Any]:
 def _held(record: dict[str, Any], version: int) -> dict[str, Any]:
     options, names = dict(record["options"]), record["description"]
     options |= {kind: names[kind] for kind in ("concept_names", "class_names")}
+    options |= {"finds_groups": False, "letter_case": "ignore"}
+    options["white_level"] = names.get("white_level", FULL_SCALE)
     if options.pop("reader_version", version) == 1:
         # It knew no boxes or points, so such columns could hold anything.
         notes = (
@@ -44,7 +46,7 @@ def _held(record: dict[str, Any], version: int) -> dict[str, Any]:
             n for note in notes for n in note.split(", ") if n.endswith(("_box", "_point", "_mask"))
         ]
         options["ignore_columns"] = [*options.get("ignore_columns", ()), *unknown]
-        options |= {"large_groups_train": True, "white_level": FULL_SCALE, "skip_bad_images": True}
+        options |= {"large_groups_train": True, "skip_bad_images": True}
     return record | {"options": options}
 
 

@@ -69,7 +69,7 @@ class Results:
         more = (*self.swept, *self.unusual)
         return [
             {name: card.identity[name] for name in IDENTITY}
-            | {"split": key.split, "metric": key.metric, "variant": key.variant}
+            | {"split": score.origin or key.split, "metric": key.metric, "variant": key.variant}
             | {"value": score.value, "n_undefined": score.n_undefined}
             | {name: card.identity[name] for name in more}
             | {name: card.identity.get(name, "") for name in ORIGIN}
@@ -96,6 +96,7 @@ def save_card(path: Path, card: Scorecard) -> None:
         parts: dict[str, Any] = dict(zip(_PARTS, score.concepts or (), strict=False))
         parts |= {
             "meaning": score.meaning or None,
+            "origin": score.origin or None,
             "chance": None if np.isnan(score.chance) else score.chance,
         }
         if score.draws:
@@ -124,7 +125,7 @@ def load_card(path: Path) -> Scorecard:
     for split, metric, variant, *mean in rows:
         own = {
             n: arrays.get(dotted(n, metric, variant))
-            for n in (*_PARTS, "draws", "count", "chance", "meaning")
+            for n in (*_PARTS, "draws", "count", "chance", "meaning", "origin")
         }
         whole.add(metric, _score(own if split == "test" else {}, *mean), variant, split)
     ended = {
@@ -147,6 +148,7 @@ def _score(parts: dict[str, Any], value: float, n_undefined: int) -> Score:
         if "by_concept" in parts
         else None,
         str(parts.get("meaning", "")),
+        str(parts.get("origin", "")),
     )
 
 

@@ -47,6 +47,7 @@ class Score:
     draws: Draws | None = None
     concepts: ByConcept | None = None
     meaning: str = ""  # Of a metric that is in no glossary.
+    origin: str = ""  # Such as `train+test`, if it is of marked images from outside the test split.
 
     @classmethod
     def of(cls, mean: Mean | float, draws: Draws | None = None, chance: float = np.nan) -> Score:

@@ -17,11 +17,7 @@ CAPTIONS = {
         "after the questions about themselves. Those who stopped count in the tables below, with "
         "the decisions that they made.",
     ),
-    "groups": (
-        "Scores",
-        "Unaided accuracy is from the game without advice. The score is of those who played every "
-        "game; the others' partial scores are in participants.csv. SUS runs to 100, and SCS to 1.",
-    ),
+    "groups": ("Scores", "SUS runs to 100, and SCS to 1."),
     "accuracy": (
         "Human accuracy",
         "With and without interventions splits participants, as the thesis does: those who "
@@ -82,8 +78,7 @@ CAPTIONS = {
     ),
     "over_time": (
         "Over time",
-        "How often people said that they used the model, and interventions per sample, by image or "
-        "game.",
+        "How often people said that they used the model, and interventions per sample, by round.",
     ),
     "interventions_over_time": (
         "Interventions over time, when the model was right and wrong",
@@ -102,5 +97,14 @@ CAPTIONS = {
     "sus_items": (
         "System Usability Scale, by question",
         "Ratings run from 1, strongly disagree, to 5, strongly agree. Even questions are negative.",
+    ),
+}
+
+
+OF_BLACKJACK = {
+    "groups": (
+        "Scores",
+        "Unaided accuracy is from the game without advice. The score is of those who played every "
+        "game; the others' partial scores are in participants.csv. SUS runs to 100, and SCS to 1.",
     ),
 }

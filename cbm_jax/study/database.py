@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 from data_pipelines.errors import InputError, check_format
 
+_PURGE_MILLISECONDS = 5000
 _SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE pictures (name TEXT PRIMARY KEY, content BLOB NOT NULL);
@@ -106,11 +107,19 @@ class SqliteFile:
             connection.backup(copy)
 
     def _erase(self, statement: str, value: str) -> None:
-        """Deletes rows, from the file's free pages and its journal too."""
+        """The rows stay in the journal until `purge`."""
         with self.writing() as connection:
             connection.execute(statement, [value])
+
+    def purge(self) -> None:
+        """Clears what was deleted from the file's free pages and its journal."""
         with self.reading() as connection:
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            connection.execute(f"PRAGMA busy_timeout = {_PURGE_MILLISECONDS}")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise InputError(
+                    f"Another program is reading {self.path}, so what was deleted is still in the "
+                    "file. Close that program, and run this command again."
+                )
 
 
 class Database(SqliteFile):

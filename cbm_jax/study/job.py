@@ -8,6 +8,7 @@ import datetime
 import importlib.resources
 import os
 import shutil
+import socket
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,6 +37,13 @@ def _one_file(study: tuple[str, ...]) -> Path:
 
 
 def _database_of(file: Path) -> Database:
+    """SQLite shares a file through memory, so another machine would read it torn."""
+    note = file.with_suffix(".host")
+    if note.exists() and (host := note.read_text().strip()) != socket.gethostname():
+        raise InputError(
+            f"{file} is being served from {host}, so run this command there. If that server is "
+            f"no longer running, delete {note}."
+        )
     return Database(file.with_suffix(".sqlite"))
 
 
@@ -84,7 +92,7 @@ def prepare_study(
 
     Args:
       file: The study's TOML file.
-      encoder: The Linen module, if a model was trained with one of your own.
+      encoder: The module, if a model was trained with one of your own.
       bottleneck: Likewise.
     """
     return open_study(Path(file), encoder, bottleneck).path
@@ -121,7 +129,12 @@ def serve(study: tuple[str, ...], **flags: Any) -> None:
     from cbm_jax.study import server
 
     if not settings.preview:
-        return server.run(open_study(file), settings)
+        database, note = open_study(file), file.with_suffix(".host")
+        write_text(note, socket.gethostname())
+        try:
+            return server.run(database, settings)
+        finally:
+            note.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="cbm-jax-preview-") as scratch:
         return server.run(_open_preview(file, Path(scratch, f"{file.stem}.preview")), settings)
 
@@ -192,14 +205,22 @@ def delete(study: tuple[str, ...], participant: str) -> str:
     database, name = _database_of(_one_file(study)), participant.strip()
     recruits = Recruits.beside(database.path)
     ids = recruits.by_token_hash() if recruits else {}
+    found = False
     for person in database.participants():
         recruit = ids.get(person["token_hash"])
         if name.upper() == person["code"] or name == recruit:
+            found = True
             database.delete(person["code"])
             if recruits and recruit:
                 recruits.delete(recruit)
-            return (
-                f"Deleted {participant}. Run study analyse again, since earlier exports and "
-                "backups still hold their data."
-            )
-    raise InputError(f"{database.path} has no participant {participant!r}.")
+    for file in filter(None, (database, recruits)):
+        file.purge()
+    if not found:
+        raise InputError(
+            f"{database.path} has no participant {participant!r}. Nothing is left in it of anyone "
+            "who was deleted."
+        )
+    return (
+        f"Deleted {participant}. Run study analyse again, since earlier exports and backups still "
+        "hold their data."
+    )

@@ -21,6 +21,7 @@ from data_pipelines.generators.blackjack_rules import HIT, SURRENDER, total
 LONGEST_COMMENT = 4000
 SORTS = ("high_first", "low_first")
 _LONGEST_DELAY = 90 * 86_400_000  # Milliseconds.
+_GIVEN_UP_AFTER = datetime.timedelta(minutes=30)
 _CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"
 
 
@@ -40,7 +41,7 @@ def _time_of(sent: Mapping[str, Any]) -> datetime.datetime:
 
 
 def _integer(form: Mapping[str, Any], name: str, least: int, most: int, problem: str) -> int:
-    text = str(form.get(name, "")).strip()
+    text = re.sub(r"\.0*$", "", str(form.get(name, "")).strip())
     if not (text.isascii() and text.isdigit() and len(text) < 9 and least <= int(text) <= most):
         raise Refused(problem)
     return int(text)
@@ -183,8 +184,10 @@ class Journey:
             self.state["edits"] = earlier
 
     def _join(self, form: Mapping[str, Any], group: str | None) -> None:
+        if (age := _integer(form, "age", 0, 120, "Please give your age in whole years.")) < 18:
+            raise Refused(wording.TOO_YOUNG)
         answers: dict[str, Any] = {
-            "age": _integer(form, "age", 18, 120, "You must be 18 or older to take part."),
+            "age": age,
             **{
                 name: _integer(form, name, 1, 5, "Please answer every question.")
                 for name in ("domain", "computing")
@@ -193,10 +196,9 @@ class Journey:
         }
         if answers["gender"] not in wording.GENDERS:
             raise Refused("Please answer every question.")
-        study, query = self.setup.study, "SELECT group_name, count(*) FROM participants GROUP BY 1"
-        counts = dict(self._connection.execute(query).fetchall())
+        study = self.setup.study
         names = [one["name"] for one in study.groups]
-        self.group_name = group if group in names else min(names, key=lambda n: counts.get(n, 0))
+        self.group_name = group if group in names else self._smallest(names)
         order = np.random.default_rng([study.seed, *self.code.encode()]).permutation(
             len(self.setup.materials["rounds"])
         )
@@ -209,6 +211,17 @@ class Journey:
             "sort": SORTS[0],
         }
         self._log("demographics", "demographics", _time_of(form), **answers)
+
+    def _smallest(self, groups: list[str]) -> str:
+        """By those who have finished or are still at it, so that a drop-out's place is filled."""
+        since = (_now() - _GIVEN_UP_AFTER).isoformat(timespec="milliseconds")
+        query = (
+            "SELECT group_name, sum(json_extract(state, '$.stage') = 'thanks' OR EXISTS ("
+            "SELECT 1 FROM events WHERE participant = code AND time > ?)), count(*) "
+            "FROM participants GROUP BY 1"
+        )
+        sizes = {name: own for name, *own in self._connection.execute(query, [since])}
+        return min(groups, key=lambda name: sizes.get(name, [0, 0]))
 
     def _next_round(self) -> None:
         self.state["round"] += 1
@@ -242,6 +255,11 @@ class Journey:
             raise Refused("Please choose an answer.")
         if self.influences() and (not used or ("neither" in used and len(used) > 1)):
             raise Refused("Please say what influenced you. The last choice rules out the others.")
+        self._connection.executemany(
+            "UPDATE events SET json = json_set(json, '$.unseen', json('true')) "
+            "WHERE participant = ? AND key = ? AND kind = 'intervention'",
+            [(self.code, f"sent/{key}") for key in form.get("unseen", "").split()],
+        )
         details = {"answer": answer, "influence": " ".join(used)}
         self._log(f"answer/{self.state['step']}", "answer", _time_of(form), **details)
         if not self.setup.blackjack:

@@ -11,11 +11,12 @@ from typing import Any
 from cbm_jax.reporting.drawing import data_url, save, styled
 from cbm_jax.reporting.templating import template
 from cbm_jax.study.analysis import Analysis
-from cbm_jax.study.captions import CAPTIONS
+from cbm_jax.study.captions import CAPTIONS, OF_BLACKJACK
 from cbm_jax.study.database import Database
 from cbm_jax.study.definition import Study
 from cbm_jax.study.figures import FIGURES
 from cbm_jax.study.records import Row, tidy
+from cbm_jax.study.specimen import columns_of, usual_columns
 from data_pipelines.files import write_csv, write_text
 
 _COMPANIONS = ("_se", "_low", "_high")  # The page shows these in the cell of their figure.
@@ -33,11 +34,6 @@ def _cell(value: Any) -> Any:
     return None if _is_undefined(value) else value
 
 
-def _export(path: Path, rows: Sequence[Row]) -> None:
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    write_csv(path, columns, ([_cell(row.get(name)) for name in columns] for row in rows))
-
-
 def _shown_columns(rows: Sequence[Row]) -> list[str]:
     """Those with something to show: a labelling study has no score, for one."""
     return [
@@ -52,8 +48,10 @@ def write_analysis(database: Database, study: Study, out: Path, tolerance: float
     records = tidy(study, database.fact("materials"), people, events, tolerance)
     groups, tables = [group["name"] for group in study.groups], Analysis(study, records).tables()
     every = {"events": events, **records._asdict(), **tables}
+    usual = usual_columns(study, database.fact("materials"))
     for name, rows in every.items():
-        _export(out / f"{name}.csv", rows)
+        columns = columns_of(rows) or usual[name]
+        write_csv(out / f"{name}.csv", columns, ([_cell(r.get(n)) for n in columns] for r in rows))
     with styled():
         figures = {
             name: data_url(save(draw(every[name], groups), out / f"{name}.png"))
@@ -64,7 +62,7 @@ def write_analysis(database: Database, study: Study, out: Path, tolerance: float
         records=records,
         tables=tables,
         columns={name: _shown_columns(rows) for name, rows in tables.items()},
-        captions=CAPTIONS,
+        captions=CAPTIONS | (OF_BLACKJACK if study.design == "blackjack" else {}),
         figures=figures,
         tolerance=tolerance,
         paraphrased=[name.upper() for name in study.questionnaires if name not in study.items],

@@ -6,12 +6,14 @@ import functools
 import hashlib
 import hmac
 import importlib.resources
+import io
 import secrets
 import sqlite3
 from typing import Any
 
 import flask
 from flask import abort, g, request
+from PIL import Image
 
 from cbm_jax.study import views, wording
 from cbm_jax.study.database import Database
@@ -108,16 +110,27 @@ def make_app(database: Database, *, preview: bool = False) -> flask.Flask:
     def invited() -> bool:
         return bool(g.recruit or preview or not recruits)
 
+    @functools.cache
+    def size_of(sample: int | str) -> tuple[int, int]:
+        return Image.open(io.BytesIO(database.picture(f"image/{sample}") or b"")).size
+
+    def on_page(journey: Journey) -> dict[str, Any]:
+        return views.task(journey) | {"picture_size": size_of(journey.sample)}
+
     def render(journey: Journey | None, problem: str = "") -> str:
         if journey:
             stage = journey.stage
+        elif "declined" in request.args:
+            stage = "declined"
+        elif "late" in request.args or request.form.get("stage", "consent") != "consent":
+            stage, problem = "gone", ""
         elif invited():
             stage = "consent" if problem or "consent" in request.args else "welcome"
         else:
             stage = "uninvited"
         return flask.render_template(
             f"{stage if stage in ('task', 'tutorial', 'survey') else 'pages'}.html",
-            **(views.task(journey) if journey and stage == "task" else {}),
+            **(on_page(journey) if journey and stage == "task" else {}),
             stage=stage,
             journey=journey,
             link={id_parameter: g.recruit} if g.recruit and not journey else {},
@@ -149,8 +162,21 @@ def make_app(database: Database, *, preview: bool = False) -> flask.Flask:
                 on_record = take(connection)
         except Refused as refusal:
             with database.reading() as connection:
-                return render(find(connection), str(refusal)), 400
+                journey = find(connection)
+            return render(journey, str(refusal)), 400
         return flask.redirect("./" if on_record else "./?late", 303)
+
+    @app.post("/decline")
+    def decline() -> Any:
+        """For someone who has consented, but is in no group yet."""
+        with database.reading() as connection:
+            journey = find(connection)
+        if journey and journey.stage == "demographics":
+            database.delete(journey.code)
+            ids = recruits.by_token_hash() if recruits else {}
+            if recruits and (recruit := ids.get(digest("participant", g.token))):
+                recruits.delete(recruit)
+        return flask.redirect("./?declined", 303)
 
     @app.post("/leave")
     def leave() -> Any:

@@ -8,6 +8,7 @@ from data_pipelines.generators import blackjack_rules
 from data_pipelines.generators.decks import CARD_NAMES
 
 NO_MOVE = "no move, since it thinks that you are already over 21"
+TOO_YOUNG = "You must be 18 or older to take part."
 ID_IS_KEPT = (
     "The id in your link is kept apart from your answers. It lets you go on where you were, and "
     "shows the researcher that you took part."

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from cbm_jax.models.assembly import built_in_encoder
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.versions import jaxprs_in_params
 from cbm_jax.training.pipeline import Pipeline
 
@@ -82,7 +82,7 @@ def _products(jaxpr: Any) -> float:
 def _rate() -> float:
     """Operations a second."""
     side = 768 if jax.default_backend() == "cpu" else 8192
-    square: Callable[[Any], Any] = jax.jit(full_precision()(lambda x: x @ x))
+    square: Callable[[Any], Any] = jax.jit(usual_precision()(lambda x: x @ x))
     x, best = jax.numpy.ones((side, side)), math.inf
     for _ in range(5):
         began = time.perf_counter()

@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec
 from cbm_jax.core import Batch
 from cbm_jax.repair.base import Cutouts, Sampler
 from cbm_jax.training.layout import BY_MEMBER, EVERYWHERE, Layout
-from data_pipelines.batches import batch_indices
+from data_pipelines.batches import Batches
 
 
 class Samples(NamedTuple):
@@ -54,6 +54,7 @@ class Feed:
         self.shared: Batch = self.layout.put(Batch(resident, concepts, labels), EVERYWHERE)
         spare = self.layout.padded(len(self.seeds)) - len(self.seeds)
         self._seeds = [*self.seeds, *[self.seeds[-1]] * spare]
+        self._batches = {seed: Batches(seed, len(labels), self.batch_size) for seed in self.seeds}
 
     def blocks(self, first: int, last: int) -> Generator[Block, None, None]:
         """The blocks from step `first` to just before step `last`."""
@@ -75,10 +76,10 @@ class Feed:
             blocks.close()
 
     def _block(self, span: tuple[int, int]) -> Block:
-        (first, count), samples = span, len(self.samples.labels)
+        first, count = span
         rows = np.zeros((len(self._seeds), self.steps_per_block, self.batch_size), np.int32)
         for member, seed in enumerate(self._seeds):
-            rows[member, :count] = batch_indices(seed, first, count, samples, self.batch_size)
+            rows[member, :count] = self._batches[seed].rows(first, count)
         cutouts = self._resample(self.sampler, rows, span) if self.sampler else None
         streamed = None
         if self.stream:

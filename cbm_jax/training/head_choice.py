@@ -19,7 +19,7 @@ from cbm_jax.encoders.patch_head import CONSTANTS
 from cbm_jax.models.assembly import built_in_encoder
 from cbm_jax.models.batching import in_batches
 from cbm_jax.models.frozen import floored_moments, head_alone
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.statistics import defined_means
 from data_pipelines.progress import progress_bar
 
@@ -98,13 +98,13 @@ def _trainer(network: core.CBM) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-@full_precision()
+@usual_precision()
 def _step(network: core.CBM, state: core.State, batch: core.Batch) -> core.State:
     return _trainer(network).step(state, batch)[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-@full_precision()
+@usual_precision()
 def _losses(network: Any, variables: Variables, inputs: jax.Array, truth: jax.Array) -> jax.Array:
     outputs = network.apply(variables, inputs)
     return outputs.schema.cross_entropies(outputs.concepts, truth)

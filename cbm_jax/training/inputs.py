@@ -44,6 +44,7 @@ class EncoderInputs:
     folder: Path
 
     def __post_init__(self) -> None:
+        self.kept = self.folder / BACKBONE_FILE
         self.of, self._found = functools.cache(self._of), dict[Split, StoredFeatures]()
 
     @functools.cached_property
@@ -55,7 +56,7 @@ class EncoderInputs:
 
     @functools.cached_property
     def pretrained(self) -> Variables:
-        weights, kept = self.architecture.weights, self.folder / BACKBONE_FILE
+        weights, kept = self.architecture.weights, self.kept
         if weights is None:
             return {}
         return pretrained(self.architecture, str(local_copy(kept)) if kept.exists() else weights)

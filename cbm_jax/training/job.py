@@ -14,6 +14,7 @@ import jax
 from cbm_jax.config.groups import DataSettings, ExecutionSettings, TrainSettings
 from cbm_jax.config.plan import Experiment
 from cbm_jax.encoders.checkpoints import WeightsUnavailableError
+from cbm_jax.models.batching import map_batch_size
 from cbm_jax.models.own import OwnParts
 from cbm_jax.ops.agreement import wait_for_all_hosts
 from cbm_jax.runs.datasets import Data, Loaded, load_all, load_beside
@@ -58,6 +59,8 @@ class Job:
             own, other = first.dataset, first.dataset
             if settings.predictor_data:
                 other = self._named(load_beside(settings.predictor_data, first.record)).dataset
+            for needed in (own, other):
+                needed.check_has("train", "val")
             groups = own.description.exclusive_groups
             pairs.append((own, aligned(other, own.concept_names, other.class_names, groups)))
 
@@ -78,7 +81,9 @@ class Job:
             Pipeline(plan, *pair, folder.checkpoints(i), settings, self.own, execution, callbacks)
             for i, (plan, pair) in enumerate(zip(self.config.experiments, pairs, strict=True))
         ]
-        marks = self.own.signatures() | signatures(settings, self.pipelines[0])
+        marks = {k: v for k, v in begun.config.signatures.items() if k.startswith("commit of")}
+        with _needing_weights():
+            marks |= self.own.signatures() | signatures(settings, self.pipelines[0])
         for pipeline in self.pipelines:
             marks |= pipeline.repairs.signatures()
         self.config = dataclasses.replace(self.config, signatures=marks)
@@ -121,6 +126,10 @@ class Job:
                     f"{stage.recipe.epochs} epoch{'s' * (stage.recipe.epochs > 1)}, about "
                     f"{max(0.1, sizing.bytes_per_device / 2**30):.1f} GB a device"
                 )
+            if audited and pipeline.data.has_pixels and not pipeline.experiment.architecture.frozen:
+                setup = next(iter(pipeline.setups.values()))
+                size = map_batch_size(setup.network, setup.architecture)
+                lines.append(f"    {'maps':19} {size} at a time")
         return "\n".join([*lines, duration_in_words(self.pipelines, audited)])
 
     def run(self) -> None:

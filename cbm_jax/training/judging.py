@@ -12,7 +12,7 @@ import numpy as np
 from cbm_jax.config.plan import Hyperparameters
 from cbm_jax.core import Batch, Outputs
 from cbm_jax.metrics.accuracy import concept_auc
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.statistics import ratio
 from cbm_jax.training.setup import Setup
 
@@ -36,7 +36,7 @@ def judged(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-@full_precision()
+@usual_precision()
 def _counts(
     setup: Setup, logits: Outputs, truth: Batch, numbers: Hyperparameters, ratios: jax.Array
 ) -> Any:

@@ -75,8 +75,9 @@ class Pipeline:
         self.repairs.announce()
         self.inputs.read_all()
         for stage in self.experiment.stages:
+            self._divide_chunks(stage)
             chunks = self._chunks(stage)
-            waiting = [chunk for chunk in chunks if chunk.finished() is None]
+            waiting = [chunk for chunk in chunks if not chunk.is_finished()]
             wait_for_all_hosts()
             for chunk in waiting:
                 self._train_chunk(stage, chunk, len(chunks) > 1)
@@ -136,6 +137,14 @@ class Pipeline:
     def _chunks(self, stage: Stage) -> list[Chunk]:
         size = self.sizings[stage].members_per_chunk
         return chunks_of(self.folder / stage.name, len(stage.members), size)
+
+    def _divide_chunks(self, stage: Stage) -> None:
+        """Those that were begun with more members than may now train at a time."""
+        size = self.sizings[stage].members_per_chunk
+        for chunk in self._chunks(stage) if is_primary() else ():
+            if len(chunk.members) > size and chunk.finished() is None:
+                chunk.divide(size)
+        wait_for_all_hosts()
 
     def _train_chunk(self, stage: Stage, chunk: Chunk, one_of_several: bool) -> None:
         sizing, members = self.sizings[stage], [stage.members[i] for i in chunk.members]

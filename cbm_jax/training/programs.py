@@ -15,7 +15,7 @@ from cbm_jax.config.plan import Hyperparameters
 from cbm_jax.core import Batch, Outputs
 from cbm_jax.core.model import Variables
 from cbm_jax.ops.agreement import fetch
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.training.feed import Block
 from cbm_jax.training.layout import Layout
 from cbm_jax.training.setup import Carry, Setup
@@ -43,7 +43,7 @@ def init(
 
 
 @functools.partial(_program, donate_argnums=(2, 3))
-@full_precision()
+@usual_precision()
 def train(
     setup: Setup,
     layout: Layout,
@@ -99,7 +99,7 @@ def keep_best(best: Variables, current: Variables, improved: jax.Array) -> Varia
 
 
 @_program
-@full_precision()
+@usual_precision()
 def _predict(setup: Setup, layout: Layout, variables: Variables, own: Any, shared: Any) -> Outputs:
     def one(mine: tuple[Variables, Any], shared: Any) -> Outputs:
         variables, own = mine

@@ -16,8 +16,15 @@ from cbm_jax.runs.folder import Config, DataRecord, RunFolder
 from data_pipelines.dataset import Dataset
 from data_pipelines.progress import log
 
-_HELD_TO = ("concept_names", "class_names", "large_groups_train", "white_level")
-_FROM_DEFAULTS = ("image_size", "patch", "ignore_columns", "skip_bad_images", "regions")
+_HELD_TO = ("concept_names", "class_names", "large_groups_train", "finds_groups", "white_level")
+_FROM_DEFAULTS = (
+    "image_size",
+    "patch",
+    "ignore_columns",
+    "skip_bad_images",
+    "regions",
+    "letter_case",
+)
 
 
 @dataclasses.dataclass
@@ -44,7 +51,7 @@ class Begun:
             if (
                 record.source is None
                 and record.description.name == name
-                and record.options.large_groups_train
+                and not record.options.finds_groups
             ):
                 old = reload(self.folder, self.config, name)
                 ours = "group" in new.splits["test"].extras or old.class_names != new.class_names

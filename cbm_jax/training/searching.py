@@ -19,6 +19,7 @@ from data_pipelines.errors import InputError, import_extra
 from data_pipelines.files import write_csv
 
 _SEARCHED = ("optimizer", "learning_rate", "patience", "concept_weight")
+_SGD_RATES, _ADAM_RATES, _MOMENTUM = (0.01, 0.3), (1e-4, 0.03), 0.9
 _SINGLE = ("modes", "bottleneck", "predictor", "weight_decay")
 
 
@@ -35,17 +36,23 @@ def search(**flags: Any) -> str:
     sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True)
     study, rows = optuna.create_study(direction="maximize", sampler=sampler), []
 
-    for batch, first in enumerate(range(0, own.trials, own.trials_per_sweep)):
+    sgd_momentum = _MOMENTUM if settings.momentum is None else settings.momentum
+    size = min(own.trials_per_sweep, max(1, own.trials // len(own.optimizers)))
+    for batch, first in enumerate(range(0, own.trials, size)):
         trials: list[Any] = []
-        for _ in range(min(own.trials_per_sweep, own.trials - first)):
+        for _ in range(min(size, own.trials - first)):
             if trials:  # The optimiser is part of the compiled program, so a batch shares one.
                 study.enqueue_trial({"optimizer": trials[0].params["optimizer"]})
+            elif batch < len(own.optimizers):
+                study.enqueue_trial({"optimizer": own.optimizers[batch]})
             trials.append(_ask(study, own, joint=settings.modes == ("joint",)))
         folder = RunFolder(locate(own.out) / f"sweep_{batch}")
         choices = [{k: v for k, v in trial.params.items() if k != "optimizer"} for trial in trials]
         optimizer = trials[0].params["optimizer"]
         meant_for_others = optimizer != "sgd" and "sgd" in own.optimizers
-        momentum = None if meant_for_others else settings.momentum
+        momentum = (
+            sgd_momentum if optimizer == "sgd" else None if meant_for_others else settings.momentum
+        )
         chosen = dataclasses.replace(settings, optimizer=optimizer, momentum=momentum)
         with compiling_into(execution.compilation_cache):
             job = Job(
@@ -70,6 +77,7 @@ def search(**flags: Any) -> str:
         )
 
     best = " ".join(f"--{name}={value}" for name, value in study.best_params.items())
+    best += f" --momentum={sgd_momentum}" * (study.best_params["optimizer"] == "sgd")
     return (
         f"The best of {own.trials} trials scored {study.best_value:.3f} on the validation split:\n"
         f"  --modes={settings.modes[0]} --schedule=plateau {best}\nAll are in {own.out}/trials.csv."
@@ -78,8 +86,9 @@ def search(**flags: Any) -> str:
 
 def _ask(study: Any, settings: SearchSettings, joint: bool) -> Any:
     trial = study.ask()
-    trial.suggest_categorical("optimizer", settings.optimizers)
-    trial.suggest_float("learning_rate", *settings.learning_rate_range, log=True)
+    is_sgd = trial.suggest_categorical("optimizer", settings.optimizers) == "sgd"
+    rates = settings.learning_rate_range or (_SGD_RATES if is_sgd else _ADAM_RATES)
+    trial.suggest_float("learning_rate", *rates, log=True)
     trial.suggest_int("patience", *settings.patience_range)
     if joint:
         trial.suggest_float("concept_weight", *settings.concept_weight_range, log=True)

@@ -17,6 +17,7 @@ import optax
 
 from cbm_jax import core
 from cbm_jax.config.groups import TrainSettings
+from cbm_jax.encoders.checkpoints import commit_of, is_local, weight_files
 from cbm_jax.registry import name_of
 from cbm_jax.training.pipeline import Pipeline
 from cbm_jax.training.setup import Setup
@@ -32,10 +33,17 @@ def signatures(settings: TrainSettings, pipeline: Pipeline) -> dict[str, str]:
         found["extra_loss"] = f"{name_of(settings.extra_loss)}, giving {values}"
     if setups[0].own_optimizer:
         found["optimizer"] = f"one that moves {_tried_optimizer(setups[0], sample):.3g}"
-    if settings.weights and (path := Path(settings.weights).expanduser()).is_file():
-        with path.open("rb") as file:
-            found["checksum of --weights"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+    weights = pipeline.experiment.architecture.weights
+    if weights and is_local(weights):
+        found["checksum of --weights"] = "+".join(map(_checksum, weight_files(weights)))
+    elif weights and not pipeline.inputs.kept.exists() and (commit := commit_of(weights)):
+        found[f"commit of {weights}"] = commit
     return found
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 
 
 def _filled(shape: Any) -> jax.Array:

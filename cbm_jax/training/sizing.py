@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import socket
+import zlib
 from typing import Any
 
 import jax
@@ -11,6 +13,7 @@ import joblib
 import numpy as np
 
 from cbm_jax.config.groups import ExecutionSettings
+from cbm_jax.models.batching import own_device_memory
 from cbm_jax.ops.agreement import from_each_host
 from cbm_jax.training.layout import Layout
 from cbm_jax.training.setup import Setup
@@ -40,8 +43,13 @@ class Sizing:
 
 def device_memory() -> int:
     """Bytes on one device. CPU devices share the host's. Hosts plan alike, by the smallest."""
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return _least(limit or host_memory() // jax.local_device_count())
+    return _least(own_device_memory())
+
+
+def _process_memory() -> int:
+    """Slurm starts a process for each GPU, and they share their machine's memory."""
+    machines = from_each_host(zlib.crc32(socket.gethostname().encode()) >> 1)[:, 0]
+    return _least(host_memory() // int(np.sum(machines == machines[jax.process_index()])))
 
 
 def _least(count: int) -> int:
@@ -95,7 +103,7 @@ def size_stage(
     streamed = 2**23 if on_cpu else 2**25  # bytes a call; a few calls' worth wait in the queue
     each = held + working * vectorised + data * (stage.inputs == "logits")
     fixed = (4 * streamed if stream else data) + working * (not vectorised)
-    gathered = int(_USABLE_SHARE * _least(host_memory())) // held  # A checkpoint is on one host.
+    gathered = int(_USABLE_SHARE * _process_memory()) // held  # Each reads a checkpoint whole.
     fitting = min((usable - fixed) // each, gathered // layout.rows)
     chunk = settings.members_per_chunk or layout.rows * max(1, fitting)
     chunks = math.ceil(len(stage.members) / chunk)

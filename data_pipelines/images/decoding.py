@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import struct
 import sys
 import warnings
 from collections.abc import Iterator
@@ -21,6 +22,16 @@ SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".t
 # Pillow hands some other formats to outside programs.
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
+_STRAY_SHARE = 0.04  # Of an image's pixels, this many may be brighter than white.
+_TURNS: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 
 
@@ -56,7 +67,7 @@ def opened(path: Path) -> Iterator[Any]:
         raise InputError(f"{path}: no such file") from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path}: not an image") from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, TypeError, IndexError, struct.error) as error:
         raise InputError(f"{path}: cannot be decoded ({error})") from error
 
 
@@ -81,7 +92,7 @@ def read_with_view(
         deep_colour = white_level < FULL_SCALE and _layout(file)
         zero_is_white = file.format == "TIFF" and file.tag_v2.get(_PHOTOMETRIC) == 0
         orientation = file.getexif().get(ExifTags.Base.Orientation)  # This may decode the file.
-        image = ImageOps.exif_transpose(file)
+        image = upright(file)
         if image.mode == "F" or image.mode.startswith("I"):
             top = 1 if image.mode == "F" else white_level
             image = _scaled(path, np.asarray(image), top)
@@ -99,22 +110,38 @@ def read_with_view(
         return image.convert("RGB"), view
 
 
-def white_level_of(path: Path) -> int:
-    """The largest value of the fewest bits that hold a 16-bit file's pixels; 0 for other files."""
+def upright(file: Image.Image) -> Image.Image:
+    """Pillow's own function writes the tags anew, which fails on those of many cameras."""
+    file.load()  # This turns a TIFF, and removes its tag.
+    turn = _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))
+    return file.copy() if turn is None else file.transpose(turn)
+
+
+def white_levels_of(path: Path) -> tuple[int, int] | None:
+    """For a 16-bit file: the top of the fewest bits that hold its bulk, and that hold its peak.
+
+    A few pixels at the very top are dead, or are lettering, and say nothing of the scale.
+    """
     with contextlib.suppress(InputError), opened(path) as file:
         if file.mode.startswith("I") or _layout(file):
-            image = ImageOps.exif_transpose(file)
+            image = upright(file)
             values = np.asarray(image) if file.mode.startswith("I") else _colours(path, image)
             if 0 <= values.min() <= values.max() <= FULL_SCALE:
-                return 2 ** max(8, int(values.max()).bit_length()) - 1
-    return 0
+                bulk = int(np.quantile(values, 1 - _STRAY_SHARE, method="higher"))
+                peak = int(values.max(where=values < FULL_SCALE, initial=bulk)) or values.max()
+                return _top(bulk), _top(int(peak))
+    return None
+
+
+def _top(value: int) -> int:
+    return 2 ** max(8, value.bit_length()) - 1
 
 
 def _scaled(path: Path, values: np.ndarray, top: int) -> Image.Image:
-    values = values.astype(np.float32)
-    if not 0 <= values.min() <= values.max() <= top:
+    values, most = values.astype(np.float32), FULL_SCALE if top > 1 else top
+    if not 0 <= values.min() <= values.max() <= most or np.mean(values > top) > _STRAY_SHARE:
         raise InputError(f"{path}: has values outside 0 to {top}, so its scale is unknown")
-    return Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
+    return Image.fromarray(np.rint(values.clip(max=top) * (255 / top)).astype(np.uint8))
 
 
 def _with_alpha(image: Image.Image, source: Image.Image) -> Image.Image:
@@ -140,5 +167,5 @@ def _colours(path: Path, high_bytes: Image.Image) -> np.ndarray:
             tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
             for tile in file.tile
         ]
-        low_bytes = np.asarray(ImageOps.exif_transpose(file))
+        low_bytes = np.asarray(upright(file))
     return (np.asarray(high_bytes).astype(np.uint16) * 256 + low_bytes)[..., :3]

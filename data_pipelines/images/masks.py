@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from data_pipelines.errors import InputError
-from data_pipelines.images.decoding import opened
+from data_pipelines.images.decoding import opened, upright
 
 _MOST_IDS = 32  # Values up to this are nearly black, so they number things rather than shade them.
 _NEAR = 24  # How far compression may move black or white.
@@ -24,7 +24,7 @@ def read_mask(path: Path) -> Image.Image:
     """Returns 255 where the file marks something, and 0 elsewhere."""
     with opened(path) as file:
         try:
-            inside = _marked(ImageOps.exif_transpose(file), lossy=file.format in ("JPEG", "MPO"))
+            inside = _marked(upright(file), lossy=file.format in ("JPEG", "MPO"))
         except _AmbiguousError as error:
             raise InputError(
                 f"{path}: an ambiguous mask, since {error}. Save it as a PNG, white on black"
@@ -116,9 +116,12 @@ def _from_levels(values: np.ndarray, lossy: bool) -> np.ndarray:
         raise _AmbiguousError("JPEG does not keep values as small as its own")
     if numbered and not lossy:
         return np.isin(values, ids)
-    if not _has_plateaus(values):
+    # Exact ids may be of any size, as are Cityscapes' 26 for cars and 26,001 for one of them.
+    exact = not (lossy or levels[0] or levels[-1] in _IGNORE or (ids % 1).any())
+    are_few = len(ids) <= _MOST_IDS or levels[-1] > 255
+    if not _has_plateaus(values, darkest=0 if exact and are_few else 0.05):
         inside = values > levels[-1] / 2
-        if surrounds(inside):
+        if _border(inside) == 1:
             raise _AmbiguousError("it is black on white (if all the white is meant, give it as 1)")
         return inside
     if lossy or levels[-1] in _IGNORE or (ids % 1).any():
@@ -126,9 +129,9 @@ def _from_levels(values: np.ndarray, lossy: bool) -> np.ndarray:
     return values > 0
 
 
-def _has_plateaus(values: np.ndarray) -> bool:
+def _has_plateaus(values: np.ndarray, darkest: float = 0.05) -> bool:
     """Whether the values between the darkest and brightest fill areas, and not only edges."""
-    between = (values > 0.05 * values.max()) & (values < 0.95 * values.max())
+    between = (values > darkest * values.max()) & (values < 0.95 * values.max())
     flat = between[:-1, :-1].copy()
     for neighbour in (values[1:, :-1], values[:-1, 1:], values[1:, 1:]):
         flat &= neighbour == values[:-1, :-1]

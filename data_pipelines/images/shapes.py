@@ -128,13 +128,30 @@ class Polygons:
     frame: Size | None = None  # The width and height that the points refer to, if not the image's.
 
     def mask(self, size: Size) -> Image.Image:
-        mask, scale = Image.new("L", size), np.divide(size, self.frame or size)
+        inside, scale = np.zeros(size[::-1], bool), np.divide(size, self.frame or size)
         for outline in self.outlines:
             if len(outline) > 2:
-                ImageDraw.Draw(mask).polygon(
-                    (np.array(outline) * scale - 0.5).round().ravel().tolist(), 255
-                )
-        return mask
+                _fill(inside, np.array(outline) * scale)
+        return Image.fromarray(inside * np.uint8(255))
+
+
+def _fill(inside: np.ndarray, points: np.ndarray) -> None:
+    """Sets the pixels whose centres the outline encloses. Pillow would add those that it touches.
+
+    An outline that is too thin to enclose any gets the pixels at its corners.
+    """
+    (height, width), (x0, y0), (x1, y1) = inside.shape, points.T, np.roll(points, -1, 0).T
+    top, bottom = np.clip([np.floor(y0.min()), np.ceil(y0.max())], 0, height).astype(int)
+    centres = np.arange(top, bottom)[:, None] + 0.5
+    row, edge = np.nonzero((y0 <= centres) != (y1 <= centres))
+    x = x0[edge] + (centres[row, 0] - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
+    crossings = np.zeros((bottom - top, width + 1), bool)
+    np.logical_xor.at(crossings, (row, np.ceil(x - 0.5).clip(0, width).astype(int)), True)
+    enclosed = np.logical_xor.accumulate(crossings, 1)[:, :-1]
+    inside[top:bottom] |= enclosed
+    if not enclosed.any():
+        corners = points[((points >= 0) & (points < (width, height))).all(1)].astype(int)
+        inside[corners[:, 1], corners[:, 0]] = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,15 +164,16 @@ class Shares:
     shapes: tuple[tuple[float, ...], ...]
 
     def mask(self, size: Size) -> Image.Image:
-        mask = Image.new("L", size)
+        inside = np.zeros(size[::-1], bool)
         for numbers in self.shapes:
             points = np.reshape(numbers, (-1, 2)) * size
             if len(points) > 2:
-                ImageDraw.Draw(mask).polygon((points - 0.5).round().ravel().tolist(), 255)
+                _fill(inside, points)
             elif (points[0] < points[1]).all():
                 start, end = points.round().astype(int)
-                mask.paste(255, (*start.tolist(), *np.maximum(end, start + 1).tolist()))
-        return mask
+                (left, top), (right, bottom) = np.clip([start, np.maximum(end, start + 1)], 0, None)
+                inside[top:bottom, left:right] = True
+        return Image.fromarray(inside * np.uint8(255))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -65,6 +65,11 @@ def _shapes(
     keypoints = np.reshape(np.array(annotation.get("keypoints") or [], float), (-1, 3))
     names = [str(name) for name in category.get("keypoints") or ()]
     named = any(region_key(name) in owners for name in names)
+    if named and len(keypoints) not in (0, len(names)):
+        raise InputError(
+            f"it has {len(keypoints)} keypoints for {len(names)} names, so they cannot be matched. "
+            "If it is from Label Studio, give that tool's own JSON export"
+        )
     for name, (x, y, visible) in zip(names * named, keypoints.tolist(), strict=False):
         if visible > 0:
             yield name, Points(((x, y),), radius)

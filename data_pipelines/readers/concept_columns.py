@@ -19,6 +19,7 @@ from data_pipelines.categorical import (
 )
 from data_pipelines.dataset import MAX_CONCEPTS
 from data_pipelines.errors import InputError, listing, suggestion
+from data_pipelines.options import Options
 from data_pipelines.readers.region_columns import RegionColumn, split_name
 from data_pipelines.readers.region_names import region_owners
 from data_pipelines.readers.spelling import canonical, in_order
@@ -28,6 +29,7 @@ from data_pipelines.readers.tables import BLANK, Table, key, number, truth
 MOST_AUTO_VALUES = 20
 _UNKNOWN = set(BLANK) - {"none"}  # "None" is an answer to "which colour?".
 _PRESENCE = {"present": 1.0, "absent": 0.0}
+_TICKS = {"x", "\N{CHECK MARK}", "\N{HEAVY CHECK MARK}", "\N{WHITE HEAVY CHECK MARK}"}
 _BOOKKEEPING = re.compile(
     r"(^| )(id|uid|uuid|name|file|filename|path|url|mask|date|time|fold|patient|subject|annotator"
     r"|rater|author|licen[cs]e|source|note|comment|remark|description|caption)s?$"
@@ -47,30 +49,23 @@ class Concepts(NamedTuple):
 
 
 def read_concepts(
-    table: Table,
-    taken: Collection[str],
-    categorical: Sequence[str],
-    labels: Sequence[str],
-    to_label: Sequence[str] = (),
-    expected: Sequence[str] = (),
+    table: Table, taken: Collection[str], labels: Sequence[str], options: Options
 ) -> Concepts:
     """`taken` holds the keys of the columns that have another use. `labels` may be empty.
 
-    If concepts are `expected`, a column of `present` and `absent` is yes or no only if among them.
+    Where a run expects certain concepts, only those are read from words such as `present`.
     """
-    if len(table.header) > 4 * MAX_CONCEPTS + 64:
-        raise InputError(
-            f"{table.path} has {len(table.header)} columns; the limit is {MAX_CONCEPTS} concepts."
-        )
+    categorical, expected = options.categorical, options.concept_names
+    columns_of = {i: table.at(i) for i, name in enumerate(table.header) if key(name) not in taken}
+    numbers = [set(map(number, set(cells))) - {None} for cells in columns_of.values()]
+    signed = {-1, 0, 1} not in numbers and {-1, 0} not in numbers  # Beside 0, -1 means unsure.
     auto, named = AUTO in categorical, _named(table, taken, categorical)
     owners = region_owners([name for name in table.header if name])
     concepts: dict[str, np.ndarray] = {}
     notes: list[str] = []
     others, encoded, offered = {}, [], []
-    for index, name in enumerate(table.header):
-        if key(name) in taken:
-            continue
-        cells = table.at(index)
+    for index, cells in columns_of.items():
+        name = table.header[index]
         meaning = {cell: truth(cell) for cell in set(cells)}
         words = {cell.casefold() for cell in meaning if meaning[cell] is None}
         # Beside other words, as in `absent`, `typical` and `atypical`, it is an attribute's value.
@@ -79,6 +74,8 @@ def read_concepts(
         )
         if not has_values and name in (expected or [name]):
             meaning = {cell: _PRESENCE.get(cell.casefold(), meaning[cell]) for cell in meaning}
+        if key(name) not in named and name in (expected or [name]):
+            meaning = _other_notation(set(cells), signed) or meaning
         odd = [row for row, cell in enumerate(cells) if meaning[cell] is None]
         answers = sum(meaning[cell] in (0, 1) for cell in cells)
         # With both a yes and a no in most cells, anything else is more likely a slip than a value.
@@ -91,7 +88,7 @@ def read_concepts(
         elif answers and not odd and not has_none:
             concepts[name] = np.array([meaning[cell] for cell in cells], np.float32)
         elif key(name) in named or (auto and fits):
-            concepts |= _one_hot(table, name, cells, notes)
+            concepts |= _one_hot(table, name, cells, notes, options)
             encoded.append(name)
         elif answers > len(odd):
             raise table.error(
@@ -109,7 +106,7 @@ def read_concepts(
         )
     attributes, groups = columns_by_attribute(list(concepts)), []
     unknown = np.full(len(table), np.nan, np.float32)
-    concepts |= {name: unknown for name in to_label if name not in concepts}
+    concepts |= {name: unknown for name in options.to_label if name not in concepts}
     if not concepts:
         raise InputError(
             f"{table.path} has no concept column: one that holds only 0/1, true/false or yes/no. "
@@ -150,6 +147,18 @@ def read_concepts(
     return Concepts(tuple(concepts), values, tuple(groups), regions, notes)
 
 
+def _other_notation(cells: set[str], signed: bool) -> dict[str, float | None] | None:
+    """Ticks among blanks; or, if the table is `signed`, 1 for yes and -1 for no."""
+    given = {cell for cell in cells if cell.casefold() not in BLANK}
+    if "" in cells and given and {cell.casefold() for cell in given} <= _TICKS:
+        return {
+            cell: float(cell in given) if cell in given or not cell else np.nan for cell in cells
+        }
+    if signed and set(map(number, given)) == {-1, 1}:
+        return {cell: float(number(cell) == 1) if cell in given else np.nan for cell in cells}
+    return None
+
+
 def _named(table: Table, taken: Collection[str], categorical: Sequence[str]) -> set[str]:
     known = [name for name in table.header if name and key(name) not in taken]
     known += columns_by_attribute(known)
@@ -185,10 +194,23 @@ def _looks_categorical(name: str, cells: Sequence[str], labels: Sequence[str]) -
     )
 
 
-def _one_hot(table: Table, name: str, cells: list[str], notes: list[str]) -> dict[str, np.ndarray]:
+def _one_hot(
+    table: Table, name: str, cells: list[str], notes: list[str], options: Options
+) -> dict[str, np.ndarray]:
     known = np.array([cell.casefold() not in _UNKNOWN for cell in cells])
-    spelt, merged = canonical([cell for cell, keep in zip(cells, known, strict=True) if keep])
+    given = [cell for cell, keep in zip(cells, known, strict=True) if keep]
+    spelt, merged = canonical(given, options.letter_case, f"{table.path}, {name!r}")
     values = in_order(spelt)
+    for value in values:
+        parts = {part.strip() for part in re.split("[,+/&]", value)}
+        is_list = re.search(r"\S\s*[|;]\s*\S", value) or (len(parts) > 1 and parts <= set(values))
+        if is_list and f"{name}={value}" not in options.concept_names:
+            raise table.error(
+                int(np.flatnonzero(known)[spelt.index(value)]),
+                f"{value!r} lists several values of {name!r}, and a categorical concept has one. "
+                "Give each a yes-or-no column, as pandas' Series.str.get_dummies does. If it is "
+                "one value, join its parts with 'and'.",
+            )
     if not 2 <= len(values) <= MAX_CONCEPTS:
         raise InputError(
             f"{table.path}: the categorical column {name!r} needs from 2 to {MAX_CONCEPTS} "

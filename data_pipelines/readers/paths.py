@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path, PureWindowsPath
 
 from data_pipelines.errors import listing
+from data_pipelines.images.decoding import SUFFIXES
 
 
 def _folded(name: str) -> str:
@@ -14,7 +15,7 @@ def _folded(name: str) -> str:
 
 
 class FileFinder:
-    """Resolves paths against one folder, forgiving slashes, case and decomposed accents."""
+    """Resolves paths against one folder, forgiving slashes, case, accents' form and no suffix."""
 
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
@@ -24,8 +25,9 @@ class FileFinder:
     def __call__(self, written: str) -> Path:
         """The file meant, or the path as written if none fits, or several do."""
         plain = self._root / written.replace("\\", "/")
-        if os.path.exists(plain):  # noqa: PTH110 (never raises)
-            return plain
+        for path in (self._root / written, plain):
+            if os.path.isfile(path):  # noqa: PTH113 (never raises)
+                return path
         found = self._candidates(PureWindowsPath(written))
         if len(found) > 1:
             self._ambiguous[written] = found
@@ -57,6 +59,10 @@ class FileFinder:
     def _children(self, folder: Path, name: str) -> list[Path]:
         if folder not in self._listings:
             self._listings[folder] = {"..": [".."]}
-            for entry in sorted(folder.glob("*")):
+            entries = sorted(folder.glob("*"))
+            names = {_folded(entry.name) for entry in entries}
+            for entry in entries:
                 self._listings[folder].setdefault(_folded(entry.name), []).append(entry.name)
+                if entry.suffix.lower() in SUFFIXES and _folded(entry.stem) not in names:
+                    self._listings[folder].setdefault(_folded(entry.stem), []).append(entry.name)
         return [folder / entry for entry in self._listings[folder].get(_folded(name), [])]

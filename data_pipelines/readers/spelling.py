@@ -7,7 +7,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-from data_pipelines.readers.tables import number
+from data_pipelines.errors import InputError
+from data_pipelines.readers.tables import number, truth
 
 
 def tidy(cell: str) -> str:
@@ -22,19 +23,38 @@ def _identity(name: str) -> str:
     ).casefold()
 
 
-def canonical(cells: list[str]) -> tuple[list[str], list[str]]:
+def _case_may_count(name: str) -> bool:
+    """In a code of a letter or two, or one of pairs of letters, as in `AaBb`."""
+    is_word = truth(name) is not None or name.lower() == "ok"
+    is_short = sum(map(str.isalpha, name)) <= 2
+    paired = re.fullmatch(r"(([a-z])\2)+", name.lower())
+    return not is_word and (is_short or bool(paired))
+
+
+def canonical(
+    cells: list[str], letter_case: str | None = "ignore", where: str = ""
+) -> tuple[list[str], list[str]]:
     """Gives cells that differ only in case, spacing or a trailing `.0` their commonest spelling.
 
-    Also returns the spellings that were replaced.
+    Also returns the spellings that were replaced. `letter_case` may be `keep`. With None, names
+    whose case may be their meaning, such as the genotypes `Bb` and `bb`, are refused.
 
     >>> canonical(["㎡", "Sea  gull", "sea gull", "sea gull"])
     (['㎡', 'sea gull', 'sea gull', 'sea gull'], ["'Sea  gull' as 'sea gull'"])
     """
     commonest: dict[str, str] = {}
     spelling = {
-        cell: commonest.setdefault(_identity(tidy(cell)), tidy(cell))
+        cell: commonest.setdefault(
+            tidy(cell) if letter_case == "keep" else _identity(tidy(cell)), tidy(cell)
+        )
         for cell, _ in Counter(cells).most_common()
     }
+    for cell, to in spelling.items() if letter_case is None else ():
+        if tidy(cell) != to and tidy(cell).lower() == to.lower() and _case_may_count(to):
+            raise InputError(
+                f"{where} holds both {to!r} and {cell!r}. Pass --letter_case=keep if they are "
+                "different, and --letter_case=ignore if they are the same."
+            )
     merged = [f"{cell!r} as {to!r}" for cell, to in spelling.items() if cell != to]
     return [spelling[cell] for cell in cells], merged
 
@@ -44,4 +64,4 @@ def in_order(names: Iterable[str]) -> list[str]:
     distinct = set(names)
     if all(number(name) is not None for name in distinct):
         return sorted(distinct, key=lambda name: (number(name), name))
-    return sorted(distinct, key=str.casefold)
+    return sorted(distinct, key=lambda name: (name.casefold(), name))

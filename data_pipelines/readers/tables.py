@@ -17,11 +17,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from data_pipelines.dataset import MAX_CONCEPTS
 from data_pipelines.errors import InputError, import_extra, listing
 from data_pipelines.readers.text import read_bytes, read_text
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
+_MOST_COLUMNS = 4 * MAX_CONCEPTS + 64
 _INVISIBLE = "[\ufeff\u200b\u200e\u200f\0\x1a]"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _YES, _NO = ("true", "yes", "y", "t"), ("false", "no", "n", "f")
@@ -160,6 +162,7 @@ def _parquet(path: Path) -> Table:
         columns = parquet.read_table(path)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from error
+    _check_width(path, columns.num_columns)
     texts = [["" if v is None else str(v) for v in c.to_pylist()] for c in columns.columns]
     places = [f"row {i + 1}" for i in range(columns.num_rows)]
     return Table(path, _of_cells(pd.DataFrame(texts, cleaned(columns.column_names), places).T))
@@ -195,13 +198,20 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[tuple[range, list[str]]]
         first = reader.line_num
 
 
-def _header(lines: list[str], wanted: set[str]) -> tuple[int, str, list[str]]:
+def _check_width(path: Path, columns: int) -> None:
+    if columns > _MOST_COLUMNS:
+        raise InputError(f"{path} has {columns} columns; the limit is {MAX_CONCEPTS} concepts.")
+
+
+def _header(path: Path, lines: list[str], wanted: set[str]) -> tuple[int, str, list[str]]:
     """The first row with the most wanted names under any delimiter, and the line after it."""
     candidates = [(0, False, -len(lines), 0, ",", list[str]())]
-    for delimiter in _DELIMITERS:
+    start = "".join(lines[:_TITLE_LINES])
+    for delimiter in [own for own in _DELIMITERS if own in start] or ", ":
         with contextlib.suppress(csv.Error):
             filled = ((span, row) for span, row in _rows(lines, delimiter) if "".join(row).strip())
             for span, row in itertools.islice(filled, _TITLE_LINES):
+                _check_width(path, len(row))
                 found = len(wanted & {key(re.sub(_INVISIBLE, "", cell)) for cell in row})
                 candidates.append((found, len(row) > 1, -span.stop, len(row), delimiter, row))
     *_, position, _, delimiter, row = max(candidates)
@@ -213,9 +223,12 @@ def _header(lines: list[str], wanted: set[str]) -> tuple[int, str, list[str]]:
 
 def _text(path: Path, text: str, required: Sequence[str]) -> Table:
     lines, wanted = io.StringIO(text, newline="").readlines(), set(map(key, required))
-    start, delimiter, header = _header(lines, wanted)
+    start, delimiter, header = _header(path, lines, wanted)
     if not header:
         raise InputError(f"{path} is empty.")
+    is_short = len("".join(lines[start : start + 1]).split()) == len(header) + 1
+    if delimiter == " " and is_short and required and key(required[0]) not in map(key, header):
+        header.insert(0, required[0])  # CelebA's tables and R's give the first column no name.
     rows, line = {}, start + 1
     try:
         for span, row in _rows(lines[start:] * (wanted <= set(map(key, header))), delimiter):

@@ -8,18 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
+from data_pipelines.copies import merged_groups
 from data_pipelines.dataset import Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.options import Options
 from data_pipelines.readers.concept_columns import Concepts, read_concepts
+from data_pipelines.readers.grouping import by_column, by_likeness, group_columns
 from data_pipelines.readers.paths import FileFinder
 from data_pipelines.readers.region_columns import read_regions
 from data_pipelines.readers.spelling import canonical, in_order
 from data_pipelines.readers.split_tables import SPLIT_WORDS, read_folder, tables_in
-from data_pipelines.readers.tables import Table, key, read_table
+from data_pipelines.readers.tables import Table, key, number, read_table
 from data_pipelines.readers.vectors import beside, joined, read_vectors
-from data_pipelines.splitting import assign_splits, group_numbers, rarest_concepts
+from data_pipelines.splitting import SPLITS, assign_splits, group_numbers, rarest_concepts
 
 _NO_VALUE = re.compile(r"nan|inf|n/a|null|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
 
@@ -47,15 +49,9 @@ def read(path: Path, options: Options) -> Source:
     label_column = optional(options.label_column if names_label else None, options.label_column)
     special = (options.image_column, label_column, split_column, group_column)
     taken = ignored | {key(name) for name in special if name}
-    concepts = read_concepts(
-        table,
-        taken,
-        options.categorical,
-        table.column(label_column) if label_column else (),
-        options.to_label,
-        options.concept_names,
-    )
-    labels, class_names, label_notes = _labels(table, label_column)
+    labelled = table.column(label_column) if label_column else ()
+    concepts = read_concepts(table, taken, labelled, options)
+    labels, class_names, label_notes = _labels(table, label_column, options.letter_case)
     strata = labels if class_names else rarest_concepts(concepts.values)
 
     root = Path(options.image_root or (path if by_file else path.parent)).expanduser()
@@ -71,15 +67,13 @@ def read(path: Path, options: Options) -> Source:
     else:
         images, regions = list(map(Path, cells or table.places)), [()] * len(table)
     given = _given_splits(table, split_column, by_file)
-    groups: np.ndarray | None = None
-    if group_column:
-        groups = np.array(canonical(table.filled_column(group_column))[0])
-    else:  # Nor do we part rows that show the same image.
-        same = images if given is None else list(zip(images, given, strict=True))
-        first_row = {image: row for row, image in reversed(list(enumerate(same)))}
-        groups = np.array([first_row[image] for image in same])
+    others = group_columns(table, taken | set(map(key, concepts.names)))
+    # Copies on both sides of a test split that the user made are for `inspect` to report.
+    by_pixels = vectors is None and (given is None or set(given) == {"train"})
+    compared = concepts.values if by_pixels else None
+    groups, group_notes = _groups(table, group_column, others, images, compared, given, options)
     splits, split_notes = assign_splits(path, strata, given, groups, options)
-    numbers = group_numbers(groups) if group_column and groups is not None else None
+    numbers = group_numbers(groups) if group_column or len(set(groups)) < len(groups) else None
 
     examples = [
         Example(
@@ -95,10 +89,11 @@ def read(path: Path, options: Options) -> Source:
     ]
 
     notes = [*table.notes, *label_notes, *split_notes, *concepts.notes, *find.notes]
+    notes += group_notes
     if repeated := [image.name for image, count in Counter(images).items() if count > 1]:
         notes.append(f"Images that are listed more than once: {listing(repeated)}.")
     train = splits == "train"
-    if unseen := _unseen(concepts, class_names, labels, train):
+    if train.any() and (unseen := _unseen(concepts, class_names, labels, train)):
         notes.append(f"Never seen in training, so not learnable: {listing(unseen)}.")
     description = Description(
         path.resolve().name if by_file else path.stem,
@@ -110,6 +105,32 @@ def read(path: Path, options: Options) -> Source:
         exclusive_groups=concepts.groups,
     )
     return Source(description, examples)
+
+
+def _groups(
+    table: Table,
+    named: str | None,
+    others: list[str],
+    images: list[Path],
+    compared: np.ndarray | None,
+    given: np.ndarray | None,
+    options: Options,
+) -> tuple[np.ndarray, list[str]]:
+    """Rows that must share a split, by the `named` column or else by all that can be found.
+
+    Near copies are sought if there are concepts by which the images can be `compared`.
+    """
+    if named:
+        return np.array(canonical(table.filled_column(named))[0]), []
+    shown = [f"{image} {'' if given is None else given[row]}" for row, image in enumerate(images)]
+    groupings, notes = [np.array(shown)], []
+    if options.finds_groups:
+        groupings += [by_column(table, name, given) for name in others]
+        notes += [f"Rows with the same {name!r} count as one group." for name in others]
+        if compared is not None:
+            copies, more = by_likeness(images, compared)
+            groupings, notes = [*groupings, copies], notes + more
+    return merged_groups(*groupings), notes
 
 
 def _vectors(
@@ -137,14 +158,16 @@ def _unseen(
     ]
 
 
-def _labels(table: Table, column: str | None) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
+def _labels(
+    table: Table, column: str | None, letter_case: str | None
+) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
     if column is None:
         note = (
             "There is no label column, so only the concepts are learned. If a column holds the "
             "classes, name it with --label_column."
         )
         return np.zeros(len(table), int), (), [note]
-    cells, merged = canonical(table.filled_column(column))
+    cells, merged = canonical(table.filled_column(column), letter_case, f"{table.path}, {column!r}")
     if len(set(cells)) == 1:
         raise InputError(
             f"{table.path} needs at least two classes, and has only {cells[0]!r}. To learn the "
@@ -166,6 +189,8 @@ def _given_splits(table: Table, column: str | None, by_file: list[str]) -> np.nd
     if not column:
         return np.array(by_file) if by_file else None
     cells = table.filled_column(column)
+    if set(map(number, cells)) == {0, 1, 2}:  # As in CelebA. Two numbers could be either way round.
+        cells = [SPLITS[int(number(cell) or 0)] for cell in cells]
     for row, cell in enumerate(cells):
         if key(cell) not in SPLIT_WORDS:
             raise table.error(row, f"the split must be train, val or test, got {cell!r}.")

@@ -19,7 +19,7 @@ from data_pipelines.storage.store import FORMAT
 T = TypeVar("T")
 ELSEWHERE = "Set CBM_JAX_CACHE to a folder on another disk, or lower --image_size."
 _MARKER = "commit_success.txt"
-_RULES = 1  # Raise this when the same inputs come to give other pixels or regions.
+_RULES = 2  # Raise this when the same inputs come to give other pixels or regions.
 _LIBRARIES = ("pillow", "numpy", "matplotlib")  # They decode, draw at random, and hold the fonts.
 
 

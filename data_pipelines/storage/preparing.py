@@ -20,7 +20,7 @@ from data_pipelines.dataset import SPLITS, Dataset, Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.examples import Example, Photo, Picture, Source
 from data_pipelines.files import read_json, write_json
-from data_pipelines.images.decoding import FULL_SCALE, View, white_level_of
+from data_pipelines.images.decoding import FULL_SCALE, View, white_levels_of
 from data_pipelines.images.marking import Mark, draw_marks
 from data_pipelines.images.shapes import MaskFile
 from data_pipelines.limits import check_disk
@@ -85,11 +85,17 @@ def _located(problem: str, example: Example) -> str:
 
 
 def _white_level(examples: Sequence[Example], description: Description) -> int:
-    """One for the whole set, so that a dark image stays darker than a bright one."""
+    """One for the whole set, so that a dark image stays darker than a bright one.
+
+    It holds the bulk of every image, and the brightest pixels of nine images in ten.
+    """
     recipes = (example.recipe for example in examples)
     paths = [r.path for r in recipes if isinstance(r, Photo) and r.may_be_deep]
-    levels = in_parallel(white_level_of, paths, f"Checking {description.name}", (64, 64))
-    return max(levels, default=0) or FULL_SCALE
+    found = in_parallel(white_levels_of, paths, f"Checking {description.name}", (64, 64))
+    levels = np.array([own for own in found if own])
+    if not len(levels):
+        return FULL_SCALE
+    return int(max(levels[:, 0].max(), np.quantile(levels[:, 1], 0.9, method="lower")))
 
 
 def _build_images(
@@ -115,10 +121,11 @@ def _build_images(
 
     for name, pairs in itertools.groupby(usable(), key=lambda pair: pair[0].split):
         _write_split(folder, name, pairs, description)
-    empty = [name for name in SPLITS if not (folder / f"{name}.npz").exists()]
+    used = [name for name in SPLITS if any(example.split == name for example in examples)]
+    empty = [name for name in used if not (folder / f"{name}.npz").exists()]
     if problems and (empty or not skip):
         advice = "" if empty else "\nMend them, or pass --skip_bad_images to leave them out."
-        if all(": no such file" in problem for problem in problems) and len(empty) == len(SPLITS):
+        if all(": no such file" in problem for problem in problems) and empty == used:
             advice = "\nIf a table's paths start in another folder, name it with --image_root."
         raise InputError(
             f"{description.name}: {len(problems)} of {len(examples)} images cannot be read:\n  "
@@ -126,10 +133,8 @@ def _build_images(
             + advice
             + "".join(f"\n{note}" for note in description.notes if note.startswith("Paths"))
         )
-    if empty:
-        raise InputError(
-            f"{description.name} has {len(examples)} samples, and none for its {empty[0]} split."
-        )
+    for name in set(SPLITS) - set(used):
+        _write_split(folder, name, (), description)
     np.savez(folder / "views.npz", views=np.array(views, np.int32))
     description = dataclasses.replace(description, dropped=tuple(problems))
     splits = {name: open_split(folder, name, description) for name in SPLITS}
@@ -153,9 +158,12 @@ def _write_split(
     indices = write_regions(folder, name, drawn(), description)
     write_arrays(
         folder / f"{name}.npz",
-        np.array([example.concepts for example in examples], np.float32),
+        np.array([e.concepts for e in examples], np.float32).reshape(
+            -1, len(description.concept_names)
+        ),
         np.array([example.label for example in examples], np.int32),
-        indices | {key: np.array([row[key] for row in extras]) for key in extras[0]},
+        indices
+        | {key: np.array([row[key] for row in extras]) for own in extras[:1] for key in own},
     )
 
 

@@ -31,7 +31,7 @@ def open_regions(
     """The concepts' regions and the objects'. Takes their indices out of `arrays`."""
 
     def mapped(suffix: str, index: np.ndarray | None) -> Regions | None:
-        if index is None or index.max() < 0:
+        if index is None or index.max(initial=-1) < 0:
             return None
         shape = int(index.max()) + 1, -(-math.prod(size) // 8)
         bits = np.memmap(folder / f"{split}.{suffix}", np.uint8, "r", shape=shape)

@@ -92,10 +92,7 @@ def open_split(folder: Path, name: str, description: Description) -> Split:
     concepts, labels = arrays.pop("concepts"), arrays.pop("labels")
     files = tuple(map(str, arrays.pop("files", ())))
     regions, objects = open_regions(folder, name, arrays, description.image_size)
-    inputs = np.memmap(
-        _inputs_file(folder, name, description),
-        np.uint8 if description.has_pixels else np.float32,
-        "r",
-        shape=(len(labels), *description.input_shape),
-    )
+    file, shape = _inputs_file(folder, name, description), (len(labels), *description.input_shape)
+    kind = np.uint8 if description.has_pixels else np.float32
+    inputs = np.memmap(file, kind, "r", shape=shape) if len(labels) else np.zeros(shape, kind)
     return Split(np.asarray(inputs), concepts, labels, regions, arrays, objects, files)

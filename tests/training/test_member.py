@@ -16,7 +16,7 @@ from cbm_jax.ops import max_pool
 from cbm_jax.runs.history import History
 from cbm_jax.training.balance import balance_ratios, warn_of_constant_concepts
 from cbm_jax.training.setup import Setup
-from data_pipelines.batches import batch_indices
+from data_pipelines.batches import Batches
 from tests.support import assert_close, lamps
 
 
@@ -107,7 +107,7 @@ def test_pooling_before_normalising_changes_nothing():
 
 def test_each_seed_and_epoch_has_its_own_order():
     def epoch(seed, number):
-        return tuple(batch_indices(seed, 3 * number, 3, 12, 4).ravel())
+        return tuple(Batches(seed, 12, 4).rows(3 * number, 3).ravel())
 
     orders = [epoch(seed, number) for seed in range(3) for number in range(3)]
     assert len(set(orders)) == 9

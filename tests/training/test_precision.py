@@ -1,4 +1,4 @@
-"""What the package compiles asks for whole float32 products, with no help from a global setting."""
+"""What the package compiles names its precision, with no help from a global setting."""
 
 import re
 
@@ -18,7 +18,7 @@ cbm_jax.run(vectors, out=sys.argv[1] + "2", modes="joint", bottleneck="embedding
 """
 
 
-def test_every_product_of_a_run_is_lowered_at_the_highest_precision(tmp_path):
+def test_training_is_lowered_at_tf32_and_maps_at_the_highest_precision(tmp_path):
     dumped = {"JAX_DUMP_IR_TO": str(tmp_path / "programs")}
     finish(start("-c", EVERYTHING, tmp_path / "run", environment=dumped))
     products = [
@@ -28,4 +28,6 @@ def test_every_product_of_a_run_is_lowered_at_the_highest_precision(tmp_path):
     ]
     for program in ("train", "_predict", "_encode", "_maps", "_fit", "_read", "_trained"):
         assert any(program in name for name, _ in products), program
-    assert not {name for name, line in products if "HIGHEST" not in line}
+    assert not {name for name, line in products if "HIGH" not in line}
+    assert all("HIGHEST" in line for name, line in products if "_maps" in name)
+    assert any("HIGH>" in line or "HIGH]" in line for name, line in products if "train" in name)

@@ -15,7 +15,7 @@ from cbm_jax.auditing.subject import Subject
 from cbm_jax.models.frozen import fixed_features, moments
 from cbm_jax.models.model import decoder_of
 from cbm_jax.models.sparse import Labelled
-from cbm_jax.ops.compiling import full_precision
+from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.registry import PREDICTORS
 from cbm_jax.runs.details import (
     PredictorWeights,
@@ -47,7 +47,7 @@ def random_concepts(features: list[np.ndarray], count: int, seed: int) -> list[n
 
 
 @functools.partial(jax.jit, static_argnums=0)
-@full_precision()
+@usual_precision()
 def _trained(network: Any, key: jax.Array, train: core.Batch, val: core.Batch) -> Any:
     """The variables of the round with the least validation loss."""
     rate, loss = optax.cosine_decay_schedule(_RATE, _ROUNDS * _STEPS_A_ROUND), core.task_loss()
@@ -65,7 +65,7 @@ def _trained(network: Any, key: jax.Array, train: core.Batch, val: core.Batch) -
     return jax.tree.map(lambda x: x[losses.argmin()], variables)
 
 
-@full_precision()
+@usual_precision()
 def _control(subject: Subject) -> Scores:
     """An encoder that trains has features that the concepts shaped, so it gets no control."""
     model, scores, name = subject.model, Scores(), subject.brief.predictor

@@ -2,51 +2,71 @@
 // Calls `moved` while a range input's value changes, and `settled` when it is let go.
 //
 // A browser moves a slider as soon as a finger lands on it, even if the finger is about to scroll
-// the page. So under a finger its own changes are undone, and only a tap or a sideways drag counts.
+// the page. So under a finger its own changes are undone. Only a sideways drag by one finger counts,
+// or a brief tap beside the thumb. A touch that stops a gliding list is no tap: it gives no click.
 function watchSlider(slider, moved, settled = () => {}) {
   const SLOP = 8, THUMB = 16; // Pixels.
-  let touch = null, timer;
+  const LONGEST_TAP = 450; // Milliseconds.
+  let press = null, timer;
   const on = (names, listener) => names.split(" ").forEach((name) => slider.addEventListener(name, listener));
   const hold = (value) => {
     slider.value = value;
-    touch.value = slider.valueAsNumber;
+    press.value = slider.valueAsNumber;
     moved(slider.valueAsNumber);
   };
-  const under = ({ clientX }) => {
-    const { left, width } = slider.getBoundingClientRect();
-    return (clientX - left - THUMB / 2) / (width - THUMB);
+  const track = () => slider.getBoundingClientRect().width - THUMB;
+  const under = (x) => (x - slider.getBoundingClientRect().left - THUMB / 2) / track();
+  const settle = (x) => {
+    hold(under(x));
+    if (press.value !== press.start) settled(press.value);
   };
+  const abandon = () => {
+    if (!press?.down) return;
+    press.gesture = "other";
+    if (press.value !== press.start) hold(press.start);
+  };
+  const anotherFinger = ({ isPrimary }) => isPrimary || abandon();
   slider.style.touchAction = "pan-y pinch-zoom";
 
-  on("pointerdown keydown", ({ pointerType, clientX: x, clientY: y }) => {
+  on("pointerdown keydown", ({ pointerType, isPrimary, clientX: x, clientY: y, timeStamp }) => {
+    if (press?.down && pointerType === "touch") return abandon();
     clearTimeout(timer);
-    touch = pointerType === "touch" ? { x, y, start: slider.valueAsNumber, value: slider.valueAsNumber, down: true } : null;
+    const start = slider.valueAsNumber, onThumb = Math.abs(under(x) - start) * track() <= 0.7 * THUMB;
+    // A mouse is left to the browser, but for a press on the thumb, which a tremor would move.
+    press = pointerType === "touch" || onThumb ? { x, y, timeStamp, start, onThumb, value: start, down: true, byMouse: pointerType !== "touch" } : null;
+    if (press && !isPrimary) abandon();
+    if (press) addEventListener("pointerdown", anotherFinger, true);
   });
-  on("pointermove", (event) => {
-    if (!touch?.down) return;
-    const across = Math.abs(event.clientX - touch.x), along = Math.abs(event.clientY - touch.y);
-    if (Math.max(across, along) > SLOP) touch.gesture ??= across > along ? "drag" : "scroll";
-    if (touch.gesture === "drag") hold(under(event));
+  on("pointermove", ({ clientX, clientY }) => {
+    if (!press?.down) return;
+    const across = Math.abs(clientX - press.x), along = Math.abs(clientY - press.y);
+    if (press.byMouse && across > 2) press.gesture ??= "drag";
+    if (!press.byMouse && Math.max(across, along) > SLOP) press.gesture ??= across > along ? "drag" : "other";
+    if (press.gesture === "drag") hold(under(clientX));
   });
-  on("pointerup pointercancel", (event) => {
-    if (!touch?.down) return;
-    touch.down = false;
-    if (event.type === "pointerup" && touch.gesture !== "scroll") {
-      hold(under(event));
-      if (touch.value !== touch.start) settled(slider.valueAsNumber);
-    } else if (touch.value !== touch.start) hold(touch.start);
+  on("pointerup pointercancel", ({ type, clientX, timeStamp }) => {
+    if (!press?.down) return;
+    if (type === "pointercancel") abandon();
+    removeEventListener("pointerdown", anotherFinger, true);
+    press.down = false;
+    press.mayBeTap = !press.gesture && !press.onThumb && timeStamp - press.timeStamp < LONGEST_TAP;
+    if (press.gesture === "drag") settle(clientX);
+  });
+  on("click", () => {
+    if (press?.mayBeTap) settle(press.x);
+    if (press) press.mayBeTap = false;
   });
   // A tap is followed by mouse events. After those, a screen reader may set the value.
   on("pointerup touchend touchcancel", () => {
     clearTimeout(timer);
-    timer = setTimeout(() => (touch = null), 500);
+    timer = setTimeout(() => (press = press?.down ? press : null), 500);
   });
-  on("input", () => (touch ? (slider.value = touch.value) : moved(slider.valueAsNumber)));
-  on("change", () => touch || settled(slider.valueAsNumber));
+  on("input", () => (press ? (slider.value = press.value) : moved(slider.valueAsNumber)));
+  on("change", () => press || settled(slider.valueAsNumber));
 
   // Sets the value from outside.
   return (value) => {
     slider.value = value;
-    if (touch) touch.value = slider.valueAsNumber;
+    if (press) press.value = slider.valueAsNumber;
   };
 }

@@ -1,7 +1,8 @@
 // One row of the list of concepts: a slider, or a choice among values, with its Reset.
 //
 // A row's position is the slider's value or the chosen column, and null while it is the model's
-// own. `changed` gets each new position, and whether it may be one of a run of key presses.
+// own. `changed` gets each new position, whether it may be one of a run of key presses, and the
+// position before.
 function startConcept(row, changed) {
   const slider = row.querySelector("[type=range]"), reset = row.querySelector(".reset");
   const radios = [...row.querySelectorAll("[type=radio]")], own = Number(row.dataset.own);
@@ -24,8 +25,9 @@ function startConcept(row, changed) {
 
   function choose(next) {
     if (next === position) return;
+    const before = position;
     show(next);
-    changed(next, !byPointer);
+    changed(next, !byPointer, before);
     byPointer = false;
   }
 
@@ -37,5 +39,6 @@ function startConcept(row, changed) {
     (slider ?? radios.find((radio) => radio.checked)).focus({ preventScroll: true });
     changed(null, false);
   });
-  return { categorical: !slider, follow: (next) => next === position || show(next) };
+  const looksLike = (other) => (position ?? own).toFixed(2) === (other ?? own).toFixed(2);
+  return { categorical: !slider, looksLike, follow: (next) => next === position || show(next) };
 }

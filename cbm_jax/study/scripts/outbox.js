@@ -60,7 +60,15 @@ class Outbox {
 
   addForm() {
     if (this.confirmed || this.closed) return;
-    this.#add({ fields: [...new FormData(this.form)] });
+    // Events that are on their way cannot say that their advice came too late, so the form does.
+    const unanswered = this.items.slice(0, MOST_AT_ONCE).map(({ key }) => key).join(" ");
+    this.#add({ fields: [...new FormData(this.form), ["unseen", unanswered]] });
+    this.save();
+    this.endRun();
+  }
+
+  dropRun() {
+    this.items.splice(this.items.indexOf(this.run.item), 1);
     this.save();
     this.endRun();
   }

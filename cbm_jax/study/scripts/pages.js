@@ -2,6 +2,7 @@
 // lost connection cannot show its error page, and Back has no earlier form to bring back.
 
 const NO_COOKIE = "That was not saved, because this browser does not have the study's cookie. Please allow cookies.";
+const DOUBLE_TAP = 500; // Milliseconds.
 const PREFIX = `study ${location.pathname} `;
 
 // What this page holds that the server does not yet have. That of earlier pages is erased.
@@ -44,6 +45,16 @@ async function show({ status, page }) {
   history.pushState(null, "", "./");
 }
 
+// The second half of a double tap must not land on the next page.
+let lastPress;
+function shieldLastPress() {
+  if (!lastPress || performance.now() - lastPress.timeStamp > 300) return;
+  const shield = Object.assign(document.createElement("div"), { className: "shield" });
+  Object.assign(shield.style, { left: `${lastPress.clientX}px`, top: `${lastPress.clientY}px` });
+  document.body.append(shield);
+  setTimeout(() => shield.remove(), DOUBLE_TAP);
+}
+
 function start() {
   const page = document.getElementById("page"), form = page.querySelector("form.answers");
   const [memory, save] = remembered(page);
@@ -61,6 +72,7 @@ function start() {
   }
   form.addEventListener("submit", (submission) => {
     submission.preventDefault();
+    shieldLastPress();
     outbox.addForm();
     lock();
   });
@@ -68,9 +80,14 @@ function start() {
   outbox.send();
 }
 
+function warnOfPicture(picture, failed) {
+  if (picture.id === "sample") document.getElementById("no-picture").hidden = !failed;
+}
+
 // A picture that failed to load is asked for again, less and less often.
 async function reloadPicture({ target }) {
   if (!(target instanceof HTMLImageElement)) return;
+  warnOfPicture(target, true);
   target.dataset.wait = Math.min(1.5 * (target.dataset.wait ?? 700), 20_000);
   await sleep(target.dataset.wait);
   if (target.isConnected) target.src = target.getAttribute("src");
@@ -79,6 +96,8 @@ async function reloadPicture({ target }) {
 history.scrollRestoration = "manual";
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 addEventListener("error", reloadPicture, true);
+document.addEventListener("load", ({ target }) => warnOfPicture(target, false), true);
+addEventListener("pointerup", (event) => (lastPress = event), true);
 for (const target of document.images) {
   if (target.complete && !target.naturalWidth && target.getAttribute("src")) reloadPicture({ target });
 }

@@ -8,6 +8,8 @@ function startTask(form, outbox) {
   if (!list) return;
   const suggestion = byId("suggestion"), sort = byId("sort"), controls = new Map();
 
+  const hasChanges = () => outbox.items.some(({ event }) => ["intervention", "reset", "sort"].includes(event?.kind));
+
   const watcher = new IntersectionObserver((entries) => {
     for (const { target } of entries.filter((entry) => entry.intersectionRatio >= 0.5)) {
       watcher.unobserve(target);
@@ -17,7 +19,15 @@ function startTask(form, outbox) {
 
   for (const row of list.children) {
     const concept = Number(row.dataset.concept), details = row.querySelector("details");
-    const control = startConcept(row, (position, partOfRun) => {
+    let origin;
+    const control = startConcept(row, (position, partOfRun, before) => {
+      if (!partOfRun || outbox.run?.control !== row) origin = before;
+      else if (control.looksLike(origin)) { // The keys have undone each other.
+        control.follow(origin);
+        outbox.dropRun();
+        suggestion.ariaBusy = hasChanges();
+        return;
+      }
       const change = control.categorical ? { concept: position, value: 1 } : { concept, value: position };
       suggestion.ariaBusy = true;
       outbox.addEvent(position === null ? { kind: "reset", concept } : { kind: "intervention", ...change }, partOfRun, row);
@@ -44,15 +54,17 @@ function startTask(form, outbox) {
 
   // A reload or another tab may have left the page behind the log.
   outbox.onReply = (logged) => {
+    if (outbox.confirmed) return;
     if (suggestion.textContent !== logged.suggestion) suggestion.textContent = logged.suggestion;
-    if (outbox.items.some(({ event }) => ["intervention", "reset", "sort"].includes(event?.kind))) return;
+    if (hasChanges()) return;
     suggestion.ariaBusy = false;
     controls.forEach((control, concept) => control.follow(logged.edits[concept] ?? null));
     showOrder(logged.sort);
   };
 
-  // The backdrop belongs to the dialog, so a press anywhere closes it.
-  byId("enlarged")?.addEventListener("click", ({ currentTarget }) => currentTarget.close());
+  // The backdrop belongs to the dialog, so a press anywhere closes it, but for the second half of
+  // the double click that opened it.
+  byId("enlarged")?.addEventListener("click", ({ currentTarget, detail }) => detail > 1 || currentTarget.close());
 }
 
 function enlarge(button) {
