@@ -21,7 +21,7 @@ _MOST_SHOWN = 12
 
 
 def conclude(folder: RunFolder, audit: Audit, rules: Sequence[Rule], report: bool = True) -> None:
-    """A report that is there already is always written again, as are the tables, so none is stale."""
+    """The tables, and any report that is there already, are written again, so none is stale."""
     summary = Summary(audit.results, rules)
     for panel in summary.panels:
         for group in panel.encoders:

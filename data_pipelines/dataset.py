@@ -29,10 +29,9 @@ from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.marks import Given, Marks
 from data_pipelines.options import POINT_RADIUS, Options
 from data_pipelines.regions import Regions
-from data_pipelines.schema import ConceptSchema, has_place
+from data_pipelines.schema import MAX_CONCEPTS, ConceptSchema, has_place
 from data_pipelines.splitting import SPLITS, assign_splits, group_numbers, rarest_concepts
 
-MAX_CONCEPTS = 2048
 MAX_IMAGE_SIZE = 1024
 
 

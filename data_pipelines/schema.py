@@ -10,6 +10,7 @@ import numpy as np
 
 from data_pipelines.errors import InputError
 
+MAX_CONCEPTS = 2048
 PRESENT = 0.5  # A concept that stands alone is present at this probability and above.
 _SURE = 25  # The logit of a probability that is within 1.4e-11 of 1.
 _NOT_THERE = ("absent", "none", "nil", "no", "not present", "not visible")

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data_pipelines.categorical import columns_by_attribute
-from data_pipelines.dataset import MAX_CONCEPTS
 from data_pipelines.errors import InputError
 from data_pipelines.readers.text import read_text
-from data_pipelines.schema import ConceptSchema
+from data_pipelines.schema import MAX_CONCEPTS, ConceptSchema
 
 Lines = str | os.PathLike[str] | Sequence[str]
 _LONE_COLON = re.compile("(?<!:):(?!:)")  # CUB's names hold two, as in has_wing_color::black.

@@ -126,7 +126,7 @@ COMMANDS = {
     "study blackjack": Command(
         "Train the two Blackjack models, and serve the thesis's lay study.",
         (own.BlackjackSettings, own.ServeSettings),
-        _job("study.job:blackjack"),
+        _job("cli.blackjack:blackjack"),
     ),
     "study progress": Command(
         "Count a running study's participants, by group.",

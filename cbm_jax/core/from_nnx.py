@@ -51,7 +51,7 @@ class Source:
 
 
 class FromNNX(nn.Module):
-    """Its `nnx.Param`s are `params`. Its other variables, but for random keys, are `batch_stats`."""
+    """Its `nnx.Param`s are `params`. Its other variables, but random keys, are `batch_stats`."""
 
     source: Source
 

@@ -85,7 +85,7 @@ def weight_files(source: str) -> list[Path]:
 
 
 def commit_of(name: str) -> str | None:
-    """Of a Hugging Face repository. The client keeps each commit's files in a folder of its name."""
+    """Of a Hugging Face repository. Its client names a folder after each commit."""
     config = None if is_local(name) or not _is_hub_name(name) else _download(name, "config.json")
     return config.parent.name if config else None
 

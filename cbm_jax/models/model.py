@@ -32,6 +32,7 @@ from cbm_jax.ops.stacking import Stack
 from data_pipelines.arrays import as_images, as_vectors
 from data_pipelines.errors import InputError
 from data_pipelines.images import prepare
+from data_pipelines.images.decoding import as_shown
 from data_pipelines.schema import ConceptSchema, attribute_name
 
 Images = ArrayLike | Sequence[ArrayLike]
@@ -120,7 +121,7 @@ class Model:
         """Concept and class probabilities for uint8 NHWC images.
 
         Args:
-          images: A batch, a list of images of any sizes, or one `(height, width, 3)` image. A
+          images: A batch, a list of arrays or PIL images of any sizes, or one image. A
             model of vectors takes `(samples, features)`, or one vector.
           corrections: An intervention, shaped like the concepts: a probability to use in place of
             the model's own, or NaN to leave that concept alone. A 1 for one value of an attribute
@@ -218,6 +219,7 @@ def sized(model: Model, images: Any) -> np.ndarray:
         if vectors.shape[1] != features or not len(vectors):
             raise InputError(f"This model reads (samples, {features}), got {np.shape(images)}.")
         return vectors
+    images = [images] if isinstance(images, Image.Image) else images
     if not isinstance(images, list | tuple):
         images = np.asarray(images)
         # A batch of grey images is never three or four pixels wide.
@@ -229,7 +231,10 @@ def sized(model: Model, images: Any) -> np.ndarray:
         images = as_images(images)
         if images.shape[1:3] == size:
             return images
-    arrays = (as_images(np.asarray(image)[None])[0] for image in images)
+    shown = (
+        as_shown(x, blueprint.white_level) if isinstance(x, Image.Image) else x for x in images
+    )
+    arrays = (as_images(np.asarray(image)[None])[0] for image in shown)
     fitting = (size, blueprint.fit, blueprint.equalize)
     return np.stack(
         [a if a.shape[:2] == size else prepare(Image.fromarray(a), *fitting) for a in arrays]

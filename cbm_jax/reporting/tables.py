@@ -125,9 +125,10 @@ def collapsed_seeds(panel: Panel) -> list[str]:
             found = card.scores.detail(TaskPredictions)
             guesses = np.unique(found.predicted_task.argmax(1)) if found else ()
             if found and len(guesses) == 1 and len(np.unique(found.labels)) > 1:
+                seed, name = card.identity["seed"], panel.data.class_names[guesses[0]]
                 said.append(
-                    f"{panel.title}: seed {card.identity['seed']} of {group.title} gives every test "
-                    f"image the class {panel.data.class_names[guesses[0]]!r}. It counts in the means."
+                    f"{panel.title}: seed {seed} of {group.title} gives every test image the "
+                    f"class {name!r}. It counts in the means."
                 )
     return said
 

@@ -81,7 +81,7 @@ class Chunk:
         _discard(self.folder)
 
     def is_finished(self) -> bool:
-        """Only the first host reads the checkpoint, which may be large. Every host must call this."""
+        """Every host must call this. Only the first reads the checkpoint, which may be large."""
         return on_any_host(jax.process_index() == 0 and self.finished() is not None)[0]
 
     def restore(self) -> Snapshot | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
-import importlib.resources
 import os
 import shutil
 import socket
@@ -17,7 +16,6 @@ from typing import Any
 from cbm_jax.config.commands import (
     AnalyseSettings,
     BackupSettings,
-    BlackjackSettings,
     ProgressSettings,
     ServeSettings,
 )
@@ -137,24 +135,6 @@ def serve(study: tuple[str, ...], **flags: Any) -> None:
             note.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="cbm-jax-preview-") as scratch:
         return server.run(_open_preview(file, Path(scratch, f"{file.stem}.preview")), settings)
-
-
-def blackjack(**flags: Any) -> None:
-    """Trains the accurate and the inaccurate model, writes the study's file, and serves it."""
-    own, serving = BlackjackSettings.pick(flags), ServeSettings.pick(flags)
-    import_extra("waitress", "study", "Serving a study")
-    file = Path(own.out, "study.toml")
-    if not file.with_suffix(".sqlite").exists():
-        from cbm_jax import train
-
-        train(
-            "blackjack,mixed_blackjack", out=Path(own.out, "models"), modes="independent", seeds=0
-        )
-    if not file.exists():
-        write_text(
-            file, importlib.resources.files("cbm_jax.study").joinpath("blackjack.toml").read_text()
-        )
-    serve((str(file),), **vars(serving))
 
 
 def progress(study: tuple[str, ...], **flags: Any) -> str:

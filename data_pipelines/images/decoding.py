@@ -100,14 +100,27 @@ def read_with_view(
                 image = ImageOps.invert(image)
         elif deep_colour:
             image.paste(_with_alpha(_scaled(path, _colours(path, image), white_level), image))
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
         width, height = (
             (full[::-1] if orientation in range(5, 9) else full) if reduced else image.size
         )
         view = View(width, height, orientation if orientation in range(1, 9) else 1)
-        return image.convert("RGB"), view
+        return _opaque(image), view
+
+
+def as_shown(given: Image.Image, white_level: int = FULL_SCALE) -> Image.Image:
+    """As `read_image`, for an image that Pillow has opened already."""
+    image = upright(given)
+    if image.mode == "F" or image.mode.startswith("I"):
+        top = 1 if image.mode == "F" else white_level
+        image = _scaled("A PIL image", np.asarray(image), top)
+    return _opaque(image)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 def upright(file: Image.Image) -> Image.Image:
@@ -137,7 +150,7 @@ def _top(value: int) -> int:
     return 2 ** max(8, value.bit_length()) - 1
 
 
-def _scaled(path: Path, values: np.ndarray, top: int) -> Image.Image:
+def _scaled(path: Path | str, values: np.ndarray, top: int) -> Image.Image:
     values, most = values.astype(np.float32), FULL_SCALE if top > 1 else top
     if not 0 <= values.min() <= values.max() <= most or np.mean(values > top) > _STRAY_SHARE:
         raise InputError(f"{path}: has values outside 0 to {top}, so its scale is unknown")

@@ -17,7 +17,6 @@ from data_pipelines.categorical import (
     columns_by_attribute,
     faulty_rows,
 )
-from data_pipelines.dataset import MAX_CONCEPTS
 from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.options import Options
 from data_pipelines.readers.region_columns import RegionColumn, split_name
@@ -25,6 +24,7 @@ from data_pipelines.readers.region_names import region_owners
 from data_pipelines.readers.spelling import canonical, in_order
 from data_pipelines.readers.split_tables import SPLIT_WORDS
 from data_pipelines.readers.tables import BLANK, Table, key, number, truth
+from data_pipelines.schema import MAX_CONCEPTS
 
 MOST_AUTO_VALUES = 20
 _UNKNOWN = set(BLANK) - {"none"}  # "None" is an answer to "which colour?".

@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from data_pipelines.dataset import MAX_CONCEPTS
 from data_pipelines.errors import InputError, import_extra, listing
 from data_pipelines.readers.text import read_bytes, read_text
+from data_pipelines.schema import MAX_CONCEPTS
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50

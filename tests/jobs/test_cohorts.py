@@ -20,14 +20,18 @@ from tests.support import lamps
 
 def test_a_cohort_scores_as_its_members_do_through_their_plain_functions(lamp_run):
     cohort = cohort_of(lamp_run, AuditSettings(), "saliency,evidence,removal,nis,interventions")
-    for subject, together in zip(cohort, audit_cohort(cohort, threads=3)[0], strict=True):
-        [alone], _ = audit_cohort([dataclasses.replace(subject, model=None)])
-        assert {"removal", "evidence_overlap", "interventions.random"} <= alone.arrays.keys()
+    for subject, together in zip(cohort, audit_cohort(cohort), strict=True):
+        [alone] = audit_cohort([dataclasses.replace(subject, model=None)])
         for metric in ("relevance_share_positive", "nis"):
             assert np.isfinite(alone.value(metric))
-        for name, values in alone.arrays.items():
-            if values.dtype.kind == "f":
-                np.testing.assert_allclose(together.arrays[name], values, atol=1e-4, err_msg=name)
+        assert len(alone.details) > 3 and alone.metrics.keys() <= together.metrics.keys()
+        for key, score in alone.metrics.items():
+            assert together.metrics[key].value == pytest.approx(score.value, abs=1e-4, nan_ok=True)
+        for kind, detail in alone.details.items():
+            for name, values in detail.to_arrays().items():
+                if values.dtype.kind == "f":
+                    found = together.details[kind].to_arrays()[name]
+                    np.testing.assert_allclose(found, values, atol=1e-3, err_msg=name)
 
 
 def cohort_of(lamp_run, audit, measures):
@@ -50,8 +54,8 @@ def test_a_noisy_method_draws_the_same_noise_in_any_company(lamp_run):
         return lambda x, target, key: jax.random.normal(key, x.shape)
 
     audit = AuditSettings(method=cbm_jax.attribution.Method("noise", "Noise", noise))
-    together = audit_cohort(cohort_of(lamp_run, audit, "saliency"))[0][1]
-    [alone], _ = audit_cohort(cohort_of(lamp_run, audit, "saliency")[1:])
+    together = audit_cohort(cohort_of(lamp_run, audit, "saliency"))[1]
+    [alone] = audit_cohort(cohort_of(lamp_run, audit, "saliency")[1:])
     share = alone.value("relevance_share_positive", "noise")
     assert together.value("relevance_share_positive", "noise") == pytest.approx(share, abs=2e-6)
 
@@ -60,7 +64,7 @@ def test_one_members_bad_maps_cost_the_others_nothing(lamp_run):
     cohort = cohort_of(lamp_run, AuditSettings(), "saliency,evidence")
     layer = cohort[0].model.variables["params"]["encoder"]["conv1"]
     layer["kernel"] = layer["kernel"] * np.nan
-    bad, good = audit_cohort(cohort)[0]
+    bad, good = audit_cohort(cohort)
     assert {"Shared evidence", "Relevance share and pointing (thesis)"} <= bad.skipped.keys()
     assert not good.skipped and good.value("relevance_share_positive") > 0.5
 

@@ -26,7 +26,8 @@ def test_results_hold_every_metric(lamp_run):
     rows = read_csv(lamp_run / "results.csv")
     assert ",".join(rows[0]) == (
         "member,dataset,predictor_dataset,mode,bottleneck,seed,scored_on,split,metric,variant,"
-        "value,n_undefined"
+        "value,n_undefined,"
+        "encoder,folder"
     )
     assert {row["dataset"] for row in rows} == {"'=lamps<i>"}
     assert len({tuple(row.values())[:10] for row in rows}) == len(rows)
@@ -213,11 +214,12 @@ def test_encoder_predictor_and_scoring_on_three_datasets(tmp_path):
 def test_on_another_dataset_the_partners_are_those_of_training(tmp_path):
     small = TINY | {"num_samples": 120, "image_size": 16, "measures": "shortcuts"}
     cbm_jax.run("class_level_cards", out=tmp_path, score_on="random_cards", modes="joint", **small)
-    own, other = (
-        c.scores.detail(Pairs).correlation for c in read_results(RunFolder(tmp_path)).cards
-    )
+    old, new = (card.scores.detail(Pairs) for card in read_results(RunFolder(tmp_path)).cards)
+    own, other = old.correlation, new.correlation
     assert ((own == 1).sum(1) > 0).all()  # The usual partner counts as always present.
-    assert (own[other == 1] == 1).all() and (other == 1).any(1).all()
+    assert (other == 1).any(1).all()
+    for j, (columns, sure) in enumerate(zip(new.others, other == 1, strict=True)):
+        assert set(columns[sure]) & set(old.others[j][own[j] == 1])
 
 
 def test_changed_files_are_not_audited_as_if_held_out(lamp_table, tmp_path, command):
@@ -320,3 +322,16 @@ def test_a_searchs_momentum_is_for_its_sgd_trials(lamp_table, tmp_path, command)
     for order in ("sgd,adam", "adam,sgd"):  # The sampler is seeded, so each comes first once.
         assert "Plan: " in command("search", *given, f"--optimizers={order}")
     assert "only with --optimizer=sgd" in command("search", *given, "--optimizers=adam", fails=True)
+
+
+def test_swapped_headers_are_refused_and_commas_in_names_are_kept(lamp_table, tmp_path, command):
+    file, text = tmp_path / "t.csv", lamp_table.read_text().replace(",c,d,", ',"c, big",d,', 1)
+    file.write_text(text.replace("c_mask", "left_out", 1))
+    small = {"image_size": 16, "epochs": 1, "seeds": 0, "modes": "joint"}
+    run = cbm_jax.train(file, out=tmp_path / "run", image_root=lamp_table.parent, **small)
+    image, setting = lamp_table.parent / "images/test_00000.png", "--set=c, big=1,a=1"
+    assert "a 1.00, c, big 1.00" in command("predict", f"--run={run}", setting, image)
+    cbm_jax.audit(run, measures="accuracy")
+    assert (run / "summary.csv").exists() and (run / "verdicts.csv").exists()
+    file.write_text(file.read_text().replace(",a,b,", ",b,a,", 1))
+    assert "changed places" in command("audit", f"--out={run}", fails=True)

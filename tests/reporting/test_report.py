@@ -13,9 +13,14 @@ def test_the_page_stands_alone_and_names_stay_text(lamp_run, page):
     page.wait_for_function("[...document.images].every((image) => image.naturalWidth > 0)")
     assert sorted(page.locator(".sortable tbody th").all_inner_texts()) == sorted(HOSTILE)
     assert sorted(page.locator("#sliders th").all_inner_texts()) == sorted(HOSTILE)
+    column = 1 + [x.strip() for x in page.locator(".sortable thead th").all_text_contents()].index(
+        "Present in"
+    )
     for reverse in (False, True):
         page.get_by_role("button", name="Present in").click()
-        shares = list(map(float, page.locator(".sortable td:nth-child(3)").all_inner_texts()))
+        shares = list(
+            map(float, page.locator(f".sortable td:nth-child({column})").all_inner_texts())
+        )
         assert shares == sorted(shares, reverse=reverse) != shares[::-1]
 
 

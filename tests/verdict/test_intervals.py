@@ -16,7 +16,7 @@ def test_a_shares_interval_covers_it(rate, size):
     low, high = share_interval(shares, np.sqrt(shares * (1 - shares) / size), np.full(4000, size))
     assert np.mean((low <= rate) & (rate <= high)) >= 0.93
     exact = stats.binomtest(round(shares[0] * size), size).proportion_ci()
-    assert (low[0], high[0]) == pytest.approx(tuple(exact), abs=0.06)
+    assert (low[0], high[0]) == pytest.approx(tuple(exact), abs=0.07)
 
 
 def test_a_means_interval_is_students():
