@@ -34,7 +34,7 @@ from cbm_jax.reporting.page import write_report
 from cbm_jax.reporting.summary import Summary
 from cbm_jax.reporting.terminal import accuracy_tables
 from cbm_jax.reporting.text import printable
-from cbm_jax.runs.datasets import Data, reload, with_regions
+from cbm_jax.runs.datasets import Data, reload, with_regions, with_tables
 from cbm_jax.runs.folder import RunFolder
 from cbm_jax.runs.hosts import compiling_into, is_primary, on_all_hosts, working_in
 from cbm_jax.runs.results import Results, read_results
@@ -57,7 +57,8 @@ def run(
     """Trains a sweep, audits it and writes the report. Run again, it resumes.
 
     Args:
-      data: Anything that `--data` takes, a `Dataset`, or a list of those.
+      data: Anything that `--data` takes, a `Dataset`, a pandas `DataFrame`, a Hugging Face
+        `Dataset`, or a list of those.
       out: The run folder.
       **settings: Any flag of `cbm-jax run`, such as `seeds=range(5)`. In place of a name,
         most take an object of your own, and `concept_types`, `extra_loss`, `callbacks` and `rules`
@@ -67,7 +68,8 @@ def run(
       The run folder.
     """
     check_names(settings, (*TRAIN, *AUDIT))
-    wanted, folder = _Wanted.pick(settings), RunFolder(out)
+    data, settings = with_tables(data, settings, _keeper(folder := RunFolder(out), settings))
+    wanted = _Wanted.pick(settings)
     for spec in wanted.audit.score_on:
         sources.absolute(spec)
     with _planned(data, folder, settings, wanted) as job:
@@ -82,7 +84,8 @@ def train(
 ) -> Path:
     """The first step of `run`, with the same arguments but for the audit's."""
     check_names(settings, TRAIN)
-    with _planned(data, folder := RunFolder(out), settings) as job:
+    data, settings = with_tables(data, settings, _keeper(folder := RunFolder(out), settings))
+    with _planned(data, folder, settings) as job:
         if job:
             job.run()
     return folder.shown
@@ -98,14 +101,14 @@ def audit(out: Folder = DEFAULT_OUT, **settings: Any) -> list[dict[str, Any]]:
     """
     own = OwnParts.of(_own_settings(settings))
     check_names(settings.keys() - set(OWN_SETTINGS), AUDIT)
-    wanted, folder = _Wanted.pick(settings), RunFolder(out)
+    wanted = _Wanted.pick(with_tables(None, settings, folder := RunFolder(out))[1])
     with on_all_hosts(ClusterSettings.pick(settings), folder):
         trained = TrainedRun(folder, own)
         with working_in(folder):
             return _audit(trained, wanted, report=False).table()
 
 
-def repair_run(out: Folder = DEFAULT_OUT, regions: Folder | None = None, **settings: Any) -> Path:
+def repair_run(out: Folder = DEFAULT_OUT, regions: Data | None = None, **settings: Any) -> Path:
     """Repairs the doubted concepts of an audited run, and reports before and after.
 
     The original models stay. `load_model(out, repair="auto")` gives a repaired one.
@@ -121,7 +124,8 @@ def repair_run(out: Folder = DEFAULT_OUT, regions: Folder | None = None, **setti
     """
     own, folder = OwnParts.of(_own_settings(settings)), RunFolder(out)
     check_names(settings.keys() - set(OWN_SETTINGS), (RepairSettings, *AUDIT[:-1]))
-    asked, before = RepairSettings.pick(settings | {"regions": regions}), read_results(folder)
+    _, settings = with_tables(None, settings | {"regions": regions}, folder)
+    asked, before = RepairSettings.pick(settings), read_results(folder)
     wanted, [repair] = (
         _Wanted.pick(before.settings | settings),
         REPAIRS.named([asked.repair]).values(),
@@ -226,7 +230,10 @@ def _planned(
         for pipeline in job.pipelines if wanted else ():  # A slip should show before training.
             assert wanted
             shared_columns(wanted.audit.shared_places, pipeline.data.description)
-            positive_class(pipeline.predictor_data.class_names, wanted.measure.positive_class)
+            labelled = pipeline.predictor_data.description
+            positive_class(
+                labelled.class_names * labelled.has_classes, wanted.measure.positive_class
+            )
             if "patches" in wanted.audit.method and not pipeline.experiment.architecture.reads_grid:
                 raise InputError("--method=patches needs --head=patches or auto.")
         if execution.dry_run:
@@ -237,6 +244,10 @@ def _planned(
             log.info("%s", job.describe(bool(wanted)))
         with working_in(folder):
             yield job
+
+
+def _keeper(folder: RunFolder, settings: dict[str, Any]) -> RunFolder | None:
+    return None if settings.get("dry_run") else folder
 
 
 def _audit(trained: TrainedRun, wanted: _Wanted, report: bool) -> Results:

@@ -74,9 +74,19 @@ PREDICTORS = Table(
 )
 
 CONCEPT_TYPES = Table(
-    "concept type", "cbm_jax.core", yes_no="yes_no:YES_NO", categorical="categorical:CATEGORICAL"
+    "concept type",
+    "cbm_jax.core",
+    yes_no="yes_no:YES_NO",
+    categorical="categorical:CATEGORICAL",
+    continuous="continuous:CONTINUOUS",
 )
-TASKS = Table("task", "cbm_jax.core", **{"class": "task:CLASS"})
+TASKS = Table(
+    "task",
+    "cbm_jax.core",
+    **{"class": "task:CLASS"},
+    regression="regression:REGRESSION",
+    multilabel="multilabel:MULTILABEL",
+)
 RULES = Table(
     "verdict rule",
     "cbm_jax.verdict",

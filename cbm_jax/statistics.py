@@ -31,6 +31,11 @@ def defined_mean(values: ArrayLike) -> Mean:
     return Mean(float(defined.mean()) if len(defined) else np.nan, len(array) - len(defined))
 
 
+def rounded(value: float) -> float:
+    """To six decimals, or to three digits where a user's own units make a number smaller."""
+    return float(f"{value:.3g}") if 1e-12 < abs(value) < 1e-4 else round(value, 6)
+
+
 def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:
     """`top / bottom`, and NaN where `bottom` is zero."""
     return np.asarray(top) / np.where(np.asarray(bottom) == 0, np.nan, bottom)
@@ -76,11 +81,13 @@ def share_interval(
     return np.where(np.isnan(value) | ~(size > 0), np.nan, [low, high])
 
 
-def margin(value: ArrayLike, error: ArrayLike, size: ArrayLike) -> np.ndarray:
+def margin(
+    value: ArrayLike, error: ArrayLike, size: ArrayLike, is_share: bool = True
+) -> np.ndarray:
     """The longer side of a statistic's 95 % interval."""
-    is_share = (np.asarray(value) >= 0) & (np.asarray(value) <= 1)
+    inside = is_share & (np.asarray(value) >= 0) & (np.asarray(value) <= 1)
     low, high = np.where(
-        is_share, share_interval(value, error, size), mean_interval(value, error, size)
+        inside, share_interval(value, error, size), mean_interval(value, error, size)
     )
     return np.maximum(value - low, high - value)
 

@@ -14,7 +14,8 @@ from data_pipelines.errors import InputError, listing
 from data_pipelines.images import Placement
 from data_pipelines.limits import check_memory
 from data_pipelines.progress import log
-from data_pipelines.schema import attribute_name
+from data_pipelines.schema import ConceptSchema, Scale, attribute_name
+from data_pipelines.tasks import CLASS, MULTILABEL
 
 
 def aligned(
@@ -22,12 +23,14 @@ def aligned(
     concept_names: Sequence[str],
     class_names: Sequence[str],
     exclusive_groups: Sequence[Sequence[int]] | None = None,
+    scales: Sequence[Scale] = (),
+    task: str = CLASS,
 ) -> Dataset:
     """Reorders concepts and classes by name. A concept that `data` lacks becomes unknown.
 
     A categorical attribute stays one-hot: a value that `data` lacks is absent, and a sample whose
     value is not among `concept_names` is unknown. The result has `exclusive_groups`, the model's;
-    by default, it has those of `data`'s attributes.
+    by default, it has those of `data`'s attributes. It also has the model's `scales` and `task`.
     """
     schema = data.description.schema
     sources = {attribute_name(data.concept_names[group[0]]): group for group in schema.groups}
@@ -35,13 +38,23 @@ def aligned(
         exclusive = tuple(c for a, c in columns_by_attribute(concept_names).items() if a in sources)
     else:
         exclusive = tuple(map(tuple, exclusive_groups))
-    wanted = tuple(concept_names), tuple(class_names), exclusive
-    if (data.concept_names, data.class_names, schema.groups) == wanted:
+    if class_names and data.class_names and data.description.task != task:
+        raise InputError(
+            f"The task of {data.name} is {data.description.task}, and the model's is {task}."
+        )
+    wanted = tuple(concept_names), tuple(class_names), exclusive, tuple(scales)
+    if (data.concept_names, data.class_names, schema.groups, schema.scales) == wanted:
         return data
     own = {name: i for i, name in enumerate(data.concept_names)}
     columns = np.array([own.get(name, -1) for name in concept_names])
     if (columns < 0).all():
         raise InputError(f"{data.name} has none of the model's concepts: {listing(concept_names)}.")
+    numbers = ConceptSchema(scales=tuple(scales)).numbers(len(columns))
+    if (odd := (columns >= 0) & (schema.numbers(len(own))[columns] != numbers)).any():
+        raise InputError(
+            f"Only one of {data.name} and the model takes these for numbers: "
+            f"{listing(np.array(concept_names)[odd])}."
+        )
     if class_names and not data.class_names:
         raise InputError(f"{data.name} has no labels, and the model has a task.")
     if data.class_names and not class_names:
@@ -69,7 +82,10 @@ def aligned(
             chosen = concepts[:, group] == 1
             concepts[:, group] = np.where(chosen.any(1, keepdims=True), chosen, np.nan)
             check_one_hot(attribute, concepts[:, group], lambda row: f"{data.name}, row {row}")
-        labels = classes[split.labels]
+        labels = classes[split.labels] if task == CLASS else split.labels
+        if task == MULTILABEL:
+            labels = np.full((len(split), len(class_names)), np.nan, np.float32)
+            labels[:, classes] = split.labels
         return dataclasses.replace(split, concepts=concepts, labels=labels, regions=regions)
 
     groups, parts = data.description.concept_groups, data.description.concept_parts
@@ -78,6 +94,7 @@ def aligned(
         concept_names=tuple(concept_names),
         class_names=tuple(class_names),
         exclusive_groups=exclusive,
+        scales=tuple(scales),
         concept_groups=tuple(groups[i] if i >= 0 else "" for i in columns) if groups else (),
         concept_parts=tuple(parts[i] if i >= 0 else () for i in columns) if parts else (),
     )
@@ -86,8 +103,17 @@ def aligned(
 
 
 def without_task(data: Dataset) -> Dataset:
-    splits = {n: dataclasses.replace(s, labels=0 * s.labels) for n, s in data.splits.items()}
-    return Dataset(dataclasses.replace(data.description, class_names=()), splits, data.fingerprint)
+    splits = {n: dataclasses.replace(s, labels=0 * s.classes) for n, s in data.splits.items()}
+    description = dataclasses.replace(data.description, class_names=(), task=CLASS)
+    return Dataset(description, splits, data.fingerprint)
+
+
+def as_yes_no(split: Split, schema: ConceptSchema) -> Split:
+    """With a number present where it is above its mean. `extras["values"]` keeps the original."""
+    if not schema.scales:
+        return split
+    extras = {**split.extras, "values": split.concepts}
+    return dataclasses.replace(split, concepts=schema.as_yes_no(split.concepts), extras=extras)
 
 
 def resized(data: Dataset, size: tuple[int, int]) -> Dataset:

@@ -59,15 +59,18 @@ def as_vectors(vectors: ArrayLike, name: str = "The inputs") -> np.ndarray:
     return values
 
 
-def as_concepts(concepts: ArrayLike, name: str = "concepts") -> np.ndarray:
-    """Returns true concept labels as float32: 1, 0, or NaN where unknown."""
+def as_concepts(
+    concepts: ArrayLike, name: str = "concepts", numbers: Sequence[int] = ()
+) -> np.ndarray:
+    """Returns float32: 1, 0, or NaN where unknown. The columns `numbers` may hold any number."""
     try:
         array = np.asarray(concepts, np.float32)
     except ValueError as error:
         raise InputError(f"{name} must be an array of numbers: {error}.") from error
     if array.ndim != 2:
         raise InputError(f"{name} must be (samples, concepts), got shape {array.shape}.")
-    bad = np.argwhere((array != 0) & (array != 1) & ~np.isnan(array))
+    free = np.isin(np.arange(array.shape[1]), numbers) & np.isfinite(array)
+    bad = np.argwhere((array != 0) & (array != 1) & ~np.isnan(array) & ~free)
     if len(bad):
         row, column = bad[0]
         raise InputError(

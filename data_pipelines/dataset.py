@@ -7,7 +7,6 @@ import functools
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,21 +17,25 @@ from data_pipelines.arrays import (
     as_concepts,
     as_groups,
     as_images,
-    as_labels,
     as_vectors,
     in_pieces,
 )
 from data_pipelines.categorical import exclusive_groups
 from data_pipelines.copies import copies_note, near_copies, thumbnail
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError
-from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.marks import Given, Marks
 from data_pipelines.options import POINT_RADIUS, Options
 from data_pipelines.regions import Regions
-from data_pipelines.schema import MAX_CONCEPTS, ConceptSchema, has_place
+from data_pipelines.schema import MAX_CONCEPTS
 from data_pipelines.splitting import SPLITS, assign_splits, group_numbers, rarest_concepts
-
-MAX_IMAGE_SIZE = 1024
+from data_pipelines.tasks import (
+    CLASS,
+    checked_labels,
+    columns_named,
+    scales_of,
+    strata_of,
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,8 +45,10 @@ class Split:
     Attributes:
       images: uint8, `(samples, height, width, 3)`; or, for vector inputs, float32 `(samples,
         features)`. `inputs` is another name for it.
-      concepts: float32, `(samples, concepts)`: 1, 0, or NaN where unknown.
-      labels: int32, `(samples,)`: indices of class names. They are all 0 if there are none.
+      concepts: float32, `(samples, concepts)`: 1, 0, or NaN where unknown. A continuous concept
+        has its own units.
+      labels: int32, `(samples,)`: indices of class names, or all 0 if there are none. For a
+        regression they are float32. Several labels are `(samples, labels)` of 1, 0 or NaN.
       regions: The concepts' places in the images, if any image of this split has one.
       extras: Whatever else the source says of each sample, by name. If the samples come in groups,
         such as patients or games, `group` holds a number for each sample's.
@@ -64,74 +69,17 @@ class Split:
         return self.images
 
     @property
+    def classes(self) -> np.ndarray:
+        """The labels if they are classes, and otherwise all 0."""
+        return self.labels if self.labels.dtype.kind == "i" else np.zeros(len(self), np.int32)
+
+    @property
     def marked(self) -> np.ndarray:
         """`(samples, concepts)`: whether that concept has a region there. No mask is read."""
         return self.regions.present if self.regions else np.zeros(self.concepts.shape, bool)
 
     def __len__(self) -> int:
         return len(self.labels)
-
-
-@dataclasses.dataclass(frozen=True)
-class Description:
-    """All that there is to say of a dataset besides its samples."""
-
-    name: str
-    concept_names: tuple[str, ...]
-    class_names: tuple[str, ...]  # None at all for a dataset that has concepts and no task.
-    image_size: tuple[int, int]
-    kind: str = "images"  # Picks the preset.
-    fit: str = "pad"  # How an image of another shape is brought to `image_size`.
-    equalize: bool = False
-    deck: str = ""  # Set on scenes that we draw.
-    concept_groups: tuple[str, ...] = ()  # One group name for each concept, or none.
-    part_names: tuple[str, ...] = ()  # Of the points in `extras["points"]`.
-    concept_parts: tuple[tuple[int, ...], ...] = ()
-    notes: tuple[str, ...] = ()  # What the reader left out or assumed.
-    dropped: tuple[str, ...] = ()  # Skipped images, each with the reason.
-    exclusive_groups: tuple[tuple[int, ...], ...] = ()  # The columns of each categorical concept.
-    features: int = 0  # The length of vector inputs. These have no pixels, and a size of (0, 0).
-    white_level: int = FULL_SCALE  # What `read_image` takes to be white in a 16-bit file.
-    labelled_by: str = ""  # The model that gave the concept labels, if one did.
-
-    @property
-    def has_pixels(self) -> bool:
-        return not self.features
-
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        """Of one sample: `(height, width, 3)` of uint8, or `(features,)` of float32."""
-        return (*self.image_size, 3) if self.has_pixels else (self.features,)
-
-    @property
-    def schema(self) -> ConceptSchema:
-        return ConceptSchema(self.exclusive_groups)
-
-    @property
-    def placed(self) -> np.ndarray:
-        """For each concept, whether it can be somewhere. One such as `streaks=absent` cannot."""
-        return np.array(list(map(has_place, self.concept_names)))
-
-    def __post_init__(self) -> None:
-        if not 1 <= len(self.concept_names) <= MAX_CONCEPTS:
-            raise InputError(
-                f"{self.name} has {len(self.concept_names)} concepts; "
-                f"it needs from 1 to {MAX_CONCEPTS}."
-            )
-        if len(self.class_names) == 1:
-            raise InputError(f"{self.name} needs at least two classes, and has {self.class_names}.")
-        if max(self.image_size) > MAX_IMAGE_SIZE:
-            raise InputError(
-                f"{self.name} has images of {self.image_size[0]}x{self.image_size[1]} pixels, "
-                f"and the limit is {MAX_IMAGE_SIZE} a side."
-            )
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Description:
-        def frozen(value: Any) -> Any:
-            return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-        return cls(**{name: frozen(value) for name, value in fields.items()})
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -222,7 +170,7 @@ class Dataset:
         sizes = "/".join(str(len(self.splits[name])) for name in SPLITS)
         height, width = self.description.image_size
         features = self.description.features
-        task = f"{len(self.class_names)} classes" if self.class_names else "no task"
+        task = self.description.task_words
         inputs = f"vectors of {features}" if features else f"images of {height}x{width}"
         return (
             f"<Dataset {self.name}: {sizes} {inputs}, {len(self.concept_names)} concepts, {task}>"
@@ -247,6 +195,8 @@ class Dataset:
         files: Sequence[str | os.PathLike[str]] | None = None,
         groups: ArrayLike | None = None,
         categorical: str | Sequence[str] = (),
+        continuous: str | Sequence[str] = (),
+        task: str = CLASS,
         seed: int = 0,
     ) -> Dataset:
         """Wraps arrays that are already in memory.
@@ -273,18 +223,25 @@ class Dataset:
           groups: For each sample, a value such as a patient's id that must stay in one split.
           categorical: The attributes whose columns, named `attribute=value`, exclude each other;
             or `"auto"` for all. In each row one of them is 1, or all are NaN.
+          continuous: The concepts that are numbers, in any units.
+          task: With `"regression"` the labels are numbers. With `"multilabel"` they are `(samples,
+            labels)` of 1, 0 or NaN, and `class_names` names their columns.
           seed: Seeds the split.
         """
         array = np.asarray(images)
         inputs = as_vectors(array) if array.ndim == 2 else as_images(array)
-        truth, paths = as_concepts(concepts), np.array([*map(str, () if files is None else files)])
+        names = as_concept_names(
+            concept_names, as_concepts(concepts, numbers=range(MAX_CONCEPTS)).shape[1]
+        )
+        numbers, paths = (
+            columns_named(continuous, names),
+            np.array([*map(str, () if files is None else files)]),
+        )
+        truth = as_concepts(concepts, numbers=numbers)
         indices: np.ndarray = np.zeros(len(inputs), np.int32)
         classes: tuple[str, ...] = ()
-        if labels is not None:
-            indices, classes = as_labels(labels, class_names)
-        if classes and class_names is None:
-            used, indices = np.unique(indices, return_inverse=True)
-            indices, classes = indices.astype(np.int32), tuple(classes[i] for i in used)
+        if labels is not None or task != CLASS:
+            indices, classes = checked_labels(() if labels is None else labels, class_names, task)
         given = None if splits is None else np.asarray(splits)
         together = None if groups is None else as_groups(groups)
         others = {"concepts": truth, "labels": indices, "splits": given, "groups": together}
@@ -295,7 +252,7 @@ class Dataset:
                 raise InputError(
                     f"There are {len(inputs)} {kind}, but {argument} is {other.shape}."
                 )
-        strata = indices if classes else rarest_concepts(truth)
+        strata = strata_of(indices, task) if classes else rarest_concepts(truth)
         notes = []
         if given is None and together is None and inputs.ndim > 2 and len(inputs):
             copies = near_copies(np.stack([thumbnail(Image.fromarray(x)) for x in inputs]), truth)
@@ -303,7 +260,7 @@ class Dataset:
             together = copies if notes else None
         assigned, more = assign_splits(name, strata, given, together, Options(data_seed=seed))
         notes += more
-        names = as_concept_names(concept_names, truth.shape[1])
+        scales, label_scale = scales_of(truth, numbers, indices, task, assigned)
         exclusive = exclusive_groups(names, truth, categorical)
         extras = {} if together is None else {"group": group_numbers(together)}
 
@@ -333,5 +290,8 @@ class Dataset:
             notes=tuple(notes),
             exclusive_groups=exclusive,
             features=features,
+            scales=scales,
+            task=task,
+            label_scale=label_scale,
         )
         return cls(description, {part: split(np.flatnonzero(assigned == part)) for part in SPLITS})

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from PIL import Image
 
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.images import Placement, prepare
 from data_pipelines.images.decoding import View, read_with_view
 from data_pipelines.images.marking import Mark
@@ -40,7 +40,7 @@ class Recipe(Protocol):
 class Example(NamedTuple):
     recipe: Recipe
     concepts: np.ndarray
-    label: int
+    label: Any  # A class's index, a number, or a list of several labels.
     split: str
     origin: str = ""  # Where to tell the user to look, such as "line 7".
     extras: Mapping[str, Any] = {}

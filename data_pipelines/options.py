@@ -28,6 +28,8 @@ class Options:
     ignore_columns: tuple[str, ...] = ()
     image_root: str | None = None
     categorical: tuple[str, ...] = ()  # Column names, or "auto".
+    continuous: tuple[str, ...] = ()
+    task: str = "class"
     encoding: str | None = None
     letter_case: str | None = None
     vectors: str | None = None

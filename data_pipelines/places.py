@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, suggestion
 from data_pipelines.readers.tables import cleaned, key
 from data_pipelines.readers.text import read_text

@@ -1,10 +1,10 @@
-"""Which concept columns stand alone, and which are the values of one categorical attribute."""
+"""Which concept columns are yes or no, which are one attribute's values, and which are numbers."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from data_pipelines.errors import InputError
 
 MAX_CONCEPTS = 2048
 PRESENT = 0.5  # A concept that stands alone is present at this probability and above.
+REACH = 6
 _SURE = 25  # The logit of a probability that is within 1.4e-11 of 1.
 _NOT_THERE = ("absent", "none", "nil", "no", "not present", "not visible")
 
@@ -51,6 +52,20 @@ def _with_lead(logits: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -
     return np.where(logits == first, 0, logits - second - change(first - second))
 
 
+class Scale(NamedTuple):
+    """A column of numbers in the user's own units, as it is in the training split."""
+
+    column: int
+    mean: float
+    std: float
+
+
+def mean_and_std(values: np.ndarray) -> tuple[float, float]:
+    """Of those that are known. If they do not vary, the second is 1."""
+    known = values[~np.isnan(values)].astype(np.float64)
+    return (float(known.mean()), float(known.std()) or 1.0) if len(known) else (0.0, 1.0)
+
+
 @dataclasses.dataclass(frozen=True)
 class ConceptSchema:
     """In each of `groups`, a tuple of column indices, exactly one concept is true at a time.
@@ -58,11 +73,15 @@ class ConceptSchema:
     An *attribute* is one such group, or one column that is in none. Arrays have the concepts on
     their last axis. `present` and `corrected` take the arrays of NumPy or of JAX.
 
+    The columns of `scales` are numbers. Their *logit* is their distance from the mean, in standard
+    deviations, so such a concept counts as present where it is above its mean.
+
     >>> ConceptSchema([[1, 2, 3]]).present(np.array([0.4, 0.3, 0.4, 0.3]))
     array([False, False,  True, False])
     """
 
     groups: Sequence[Sequence[int]] = ()
+    scales: tuple[Scale, ...] = dataclasses.field(default=(), kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         try:
@@ -121,6 +140,38 @@ class ConceptSchema:
         result = _stretched(np.log(probabilities) - np.log1p(-probabilities))
         for group in map(list, self.groups):
             result[..., group] = _with_lead(np.log(probabilities[..., group]), _stretched)
+        return result
+
+    def numbers(self, size: int) -> np.ndarray:
+        """For each column, whether it is a number."""
+        return np.isin(np.arange(size), [scale.column for scale in self.scales])
+
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        """With each number's logit in its place."""
+        return self._of_numbers(values, lambda x, mean, std: (x - mean) / std)
+
+    def as_yes_no(self, truth: np.ndarray) -> np.ndarray:
+        """With 1 for a number above its mean, and 0 for any other that is known."""
+        return self._of_numbers(truth, lambda x, mean, _: np.where(np.isnan(x), x, x > mean))
+
+    def as_probabilities(self, values: np.ndarray) -> np.ndarray:
+        """With the sigmoid of each number's logit in its place. `as_values` is the inverse."""
+        sigmoid = ConceptSchema().probabilities
+        return self._of_numbers(values, lambda x, mean, std: sigmoid((x - mean) / std))
+
+    def as_values(self, probabilities: np.ndarray) -> np.ndarray:
+        logit = ConceptSchema().logits_of
+        return self._of_numbers(probabilities, lambda p, mean, std: mean + std * logit(p))
+
+    def from_shares(self, shares: np.ndarray) -> np.ndarray:
+        """For a number, 0 and 1 stand for `REACH` standard deviations below and above its mean."""
+        return self._of_numbers(shares, lambda x, mean, std: mean + (2 * x - 1) * REACH * std)
+
+    def _of_numbers(self, array: np.ndarray, change: Callable[..., np.ndarray]) -> np.ndarray:
+        if not self.scales:
+            return array
+        (columns, mean, std), result = map(np.array, zip(*self.scales, strict=True)), array.copy()
+        result[..., columns] = change(array[..., columns], mean, std)
         return result
 
     def present(self, probabilities: Any) -> Any:

@@ -37,6 +37,7 @@ from data_pipelines.storage.cache import ELSEWHERE
 from data_pipelines.storage.local import cache_folder
 from data_pipelines.storage.preparing import prepared
 from data_pipelines.storage.store import is_stored, open_dataset
+from data_pipelines.tasks import CLASS
 
 GENERATORS = {
     **dict.fromkeys(cards.KINDS, cards.generate),
@@ -110,6 +111,10 @@ def find_source(spec: str, options: Options) -> Source:
     )
     if options.vectors and (reader is not user_table or spec in GENERATORS):
         raise InputError(f"--vectors goes with a table, and {spec} is none.")
+    if (options.continuous or options.task != CLASS) and (
+        reader is not user_table or spec in GENERATORS
+    ):
+        raise InputError(f"--continuous and --task go with a table, and {spec} is none.")
     source = GENERATORS[spec](spec, options) if spec in GENERATORS else reader.read(path, options)
     if not options.makes_splits and prefix in ("cub", "skincon"):  # Their val is ours.
         unsplit = [e._replace(split=e.split.replace("val", "train")) for e in source.examples]
@@ -117,7 +122,8 @@ def find_source(spec: str, options: Options) -> Source:
     if options.patch and source.description.fit == "pad":
         fitted = dataclasses.replace(source.description, fit=on_patches(options.patch))
         source = source._replace(description=fitted)
-    source = _with_classes(source, options.class_names) if options.class_names else source
+    if options.class_names and options.task == CLASS:
+        source = _with_classes(source, options.class_names)
     return _with_regions(source, options) if options.regions else source
 
 
@@ -196,7 +202,7 @@ def _of_vectors(source: Source) -> Dataset:
         return Split(
             np.array([e.vector for e in own], np.float32).reshape(-1, *about.input_shape),
             np.array([e.concepts for e in own], np.float32).reshape(-1, len(about.concept_names)),
-            np.array([example.label for example in own], np.int32),
+            about.as_labels([example.label for example in own]),
             extras={key: np.array([example.extras[key] for example in own]) for key in keys},
         )
 

@@ -16,7 +16,7 @@ from cbm_jax.auditing import maps
 from cbm_jax.auditing.evidence import CohortExplain
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.interventions import ExpertPass, guesses_in_turn
-from cbm_jax.models.decoder import corrected_guesses
+from cbm_jax.models.decoder import corrected_scores
 from cbm_jax.models.model import Model, decoder_of, encoders_of
 from cbm_jax.models.removing import Remover
 
@@ -34,7 +34,7 @@ def predictor(cohort: Cohort) -> Callable[[np.ndarray], np.ndarray]:
         return lambda images: predict(images)[None]
     encode, decoders = encoders_of(models), list(map(decoder_of, models))
     return lambda images: np.stack(
-        [decoder.concepts(x) for decoder, x in zip(decoders, encode(images), strict=True)]
+        [decoder.probabilities(x) for decoder, x in zip(decoders, encode(images), strict=True)]
     )
 
 
@@ -68,10 +68,17 @@ def explained(subject: Subject) -> np.ndarray:
     return subject.test.concepts == 1 if subject.model else subject.found
 
 
-def guesser(cohort: Cohort) -> Callable[[Sequence[ExpertPass]], Sequence[np.ndarray]]:
-    """From a trial for each member to its `guesses_in_turn`."""
-    if not (models := _models(cohort)):
-        classes: Any = cohort[0].classes
-        return lambda trials: [guesses_in_turn(classes, trials[0])]
-    encoded: list[Any] = [subject.encoded for subject in cohort]
-    return functools.partial(corrected_guesses, list(map(decoder_of, models)), encoded)
+def scorer(cohort: Cohort) -> Callable[[Sequence[ExpertPass]], np.ndarray]:
+    """From a trial for each member to its task type's mean `scored` after each turn."""
+    first = cohort[0]
+    if models := _models(cohort):
+        encoded: list[Any] = [subject.encoded for subject in cohort]
+        return functools.partial(
+            corrected_scores, list(map(decoder_of, models)), encoded, first.test.labels
+        )
+
+    def score(said: np.ndarray) -> Any:
+        return first.task_type.scored(said, first.test.labels).mean(dtype=np.float64)
+
+    classes: Any = first.classes
+    return lambda trials: guesses_in_turn(classes, trials[0], score)[None]

@@ -67,8 +67,13 @@ def _changes(
             [relevance] = next(iter(subject.explainers.values()))(
                 np.array([row]), np.array([column])
             )
-            words = f"{when}: {subject.concepts[row, column]:.2f}"
+            words = f"{when}: {_said(subject, subject.concepts[row, column], column)}"
             yield _Picture(subject.test.images[row], words, relevance.sum(-1))
+
+
+def _said(subject: Subject, probability: float, column: int) -> str:
+    value = subject.schema.as_values(np.full(len(subject.numbers), probability))[column]
+    return f"{value:.3g}" if subject.numbers[column] else f"{value:.2f}"
 
 
 def _small(array: np.ndarray) -> np.ndarray:
@@ -112,10 +117,10 @@ def _map_and_removal(
     except InputError:  # The audit has said why this model has no maps.
         return
     lead = "The map of" if explain else "It finds"
-    words = f"{lead} {names[column]}: {subject.concepts[row, column]:.2f}"
+    words = f"{lead} {names[column]}: {_said(subject, subject.concepts[row, column], column)}"
     yield _Picture(test.images[row], words, relevance)
     if masks:
-        words = f"Without {what}{names[gone[best]]}: {after[best]:.2f}"
+        words = f"Without {what}{names[gone[best]]}: {_said(subject, after[best], column)}"
         yield _Picture(remover.shown(test.images[row], masks[best]), words)
 
 
@@ -134,6 +139,7 @@ def _mistakes(
         for cell in np.argsort(-errors, axis=None)[: min(_MISTAKES, np.count_nonzero(errors))]:
             row, j = np.unravel_index(cell, errors.shape)
             company = f", {'no' if value else 'only'} {names[theirs[0]]}" if parted.any() else ""
-            yield _Picture(
-                test.images[row], f"{words.format(names[own[j]], company)} {said[row, j]:.2f}"
-            )
+            told = words.format(names[own[j]], company)
+            if subject.numbers[own[j]]:
+                told = f"{names[own[j]]} is {subject.values()[1][row, own[j]]:.3g}, yet it says"
+            yield _Picture(test.images[row], f"{told} {_said(subject, said[row, j], own[j])}")

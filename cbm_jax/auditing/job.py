@@ -154,7 +154,13 @@ def _tasks(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -
             foreign = place > 0 or experiment.dataset != experiment.predictor_dataset
             partners = _partners(run, experiment.dataset) if foreign else ()
             names = own.description.concept_names, targets[0].class_names
-            data = aligned(target, *names, experiment.architecture.exclusive_groups)
+            data = aligned(
+                target,
+                *names,
+                own.description.exclusive_groups,
+                own.description.scales,
+                targets[0].description.task,
+            )
             for entry in entries:
                 variant, seed = entry.variant, entry.columns()["seed"]
                 leads = (
@@ -203,7 +209,8 @@ def _as_flags(measure: MeasureSettings, audit: AuditSettings) -> dict[str, Any]:
 def _partners(run: TrainedRun, dataset: str) -> tuple[int, ...]:
     data = reload(run.folder, run.config, dataset)
     groups = data.description.exclusive_groups
-    return tuple(usual_partners(data.splits["train"].concepts, exclusive=groups).tolist())
+    concepts = data.description.schema.as_yes_no(data.splits["train"].concepts)
+    return tuple(usual_partners(concepts, exclusive=groups).tolist())
 
 
 def _renamed_if_taken(data: Dataset, taken: Sequence[str]) -> Dataset:

@@ -63,7 +63,9 @@ def _pooled(splits: Mapping[str, Split], chosen: Mapping[str, np.ndarray]) -> Sp
         used = np.unique(own[own >= 0])
         index.append(np.where(own < 0, -1, np.searchsorted(used, own) + sum(map(len, bits))))
         bits.append(regions.bits[used])
-    kept = [key for key in ("group", "points") if all(key in splits[n].extras for n in chosen)]
+    kept = [
+        key for key in ("group", "points", "values") if all(key in splits[n].extras for n in chosen)
+    ]
     extras = {key: joined(lambda split, key=key: split.extras[key]) for key in kept}  # type: ignore[misc]
     extras["split"] = np.repeat(list(map(SPLITS.index, chosen)), list(map(len, chosen.values())))
     return Split(

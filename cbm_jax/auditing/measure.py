@@ -38,6 +38,7 @@ class Term(NamedTuple):
       of_maps: Whether its variants are attribution methods.
       of_attributes: Whether the values of a categorical attribute share one number.
       by_concept: Whether the report's table of concepts has it.
+      is_share: Whether it lies between 0 and 1, whatever the data's units.
     """
 
     section: str
@@ -52,6 +53,7 @@ class Term(NamedTuple):
     by_concept: bool = False
     headline_variants: tuple[str, ...] = ()
     of_two_classes: bool = False
+    is_share: bool = True
 
 
 class Step(NamedTuple):

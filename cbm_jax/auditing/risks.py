@@ -9,6 +9,7 @@ import numpy as np
 
 from cbm_jax.metrics.annotation import CLASS_LEVEL, examine, examine_splits
 from cbm_jax.metrics.matrices import pearson
+from data_pipelines.adapting import as_yes_no, without_task
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import listing
 
@@ -23,12 +24,20 @@ def correlations(data: Dataset) -> np.ndarray:
 
 def findings(data: Dataset) -> dict[str, Any]:
     """A dataset's contents and risks, over all its splits."""
+    about, correlation = data.description, correlations(data)
+    plain = {name: as_yes_no(split, about.schema) for name, split in data.splits.items()}
+    data = (
+        Dataset(about, plain)
+        if about.has_classes
+        else without_task(Dataset(about, plain, data.fingerprint))
+    )
     splits, names, classes = data.splits.values(), data.concept_names, data.class_names
     concepts = np.concatenate([split.concepts for split in splits])
     labels = np.concatenate([split.labels for split in splits])
+    decided = bool(classes) and not about.scales  # Whether equal concepts should mean one class.
     located = sum(np.sum(s.regions.present & (s.concepts == 1)) for s in splits if s.regions)
     schema = data.description.schema
-    found, across = examine(concepts, labels, correlations(data), schema), examine_splits(data)
+    found, across = examine(concepts, labels, correlation, schema), examine_splits(data)
     attributes = zip(schema.attribute_names(names), schema.attributes(len(names)), strict=True)
 
     return {
@@ -44,6 +53,8 @@ def findings(data: Dataset) -> dict[str, Any]:
             if "group" in split.extras
         },
         "classes": {name: int(np.sum(labels == c)) for c, name in enumerate(classes)},
+        "task": about.task_words,
+        "continuous": {names[j]: {"mean": mean, "std": std} for j, mean, std in about.scales},
         "unknown_share": found.unknown_share,
         "region_share": float(located / max(np.sum(concepts == 1), 1)),
         "marked_images": {name: int(s.marked.any(1).sum()) for name, s in data.splits.items()},
@@ -77,13 +88,13 @@ def findings(data: Dataset) -> dict[str, Any]:
         "images_in_several_classes": across.in_several_classes,
         "brightest_pixel": across.brightest,
         "rare_concepts": [{"concept": names[j], "samples": count} for j, count in found.rare],
-        "class_level": bool(classes) and found.class_level_share >= CLASS_LEVEL,
+        "class_level": decided and found.class_level_share >= CLASS_LEVEL,
         "class_level_share": found.class_level_share,
         "classes_sharing_concepts": [
             {"classes": [classes[c] for c in group], "samples": count}
-            for group, count in found.shared_vectors
+            for group, count in found.shared_vectors * decided
         ],
-        "best_task_accuracy": found.best_task_accuracy,
+        "best_task_accuracy": found.best_task_accuracy if decided else None,
         "unique_vector_share": found.unique_share,
         "model_labelled_by": data.description.labelled_by or None,
         "notes": data.description.notes,

@@ -12,15 +12,20 @@ import numpy as np
 from cbm_jax.auditing.evidence import Evidence, Explain
 from cbm_jax.auditing.resampling import Bootstrap
 from cbm_jax.config.groups import AuditSettings, MeasureSettings
+from cbm_jax.core.task import TaskType
 from cbm_jax.metrics.checks import attribute_regions
 from cbm_jax.metrics.impurity import LEAST_SAMPLES
 from cbm_jax.metrics.matrices import pearson
 from cbm_jax.metrics.regions import RegionContrast, region_contrast
 from cbm_jax.metrics.sharing import compared_pairs
 from cbm_jax.models.model import Model
-from data_pipelines.dataset import Description, Split
+from cbm_jax.registry import TASKS
+from data_pipelines.adapting import as_yes_no
+from data_pipelines.dataset import Split
+from data_pipelines.description import Description
 from data_pipelines.regions import Regions
 from data_pipelines.schema import ConceptSchema
+from data_pipelines.tasks import CLASS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +62,8 @@ class Subject:
 
     Attributes:
       description: The dataset's `concept_names`, `class_names` and `schema`.
-      splits: The test split, and the others if they are known.
+      splits: The test split, and the others if they are known. Here a continuous concept is present
+        where it is above its mean, and `values` gives its numbers.
       predicted: Probabilities for the test split, and for the validation split if it is known.
       brief: The settings.
       predict: From uint8 NHWC images to concept probabilities.
@@ -92,6 +98,35 @@ class Subject:
     whole: Subject | None = None
     passes: int | None = None
     usual_method: str = ""
+
+    def __post_init__(self) -> None:
+        splits = {
+            name: split if "values" in split.extras else as_yes_no(split, self.schema)
+            for name, split in self.splits.items()
+        }
+        object.__setattr__(self, "splits", splits)
+
+    def values(self, split: str = "test") -> tuple[np.ndarray, np.ndarray]:
+        """The predicted and the true concepts, with the continuous ones in their own units."""
+        own = self.splits[split]
+        return self.schema.as_values(self.predicted[split].concepts), own.extras.get(
+            "values", own.concepts
+        )
+
+    def yes_no(self, split: str = "test") -> np.ndarray:
+        """The true concepts, with the continuous ones unknown."""
+        return np.where(self.numbers, np.float32("nan"), self.splits[split].concepts)
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """Whether each concept is continuous."""
+        return self.schema.numbers(len(self.description.concept_names))
+
+    @property
+    def task_type(self) -> TaskType:
+        if self.model:
+            return self.model.blueprint.network.task_type
+        return TASKS[self.description.task].scaled(*self.description.label_scale)
 
     @property
     def test(self) -> Split:
@@ -139,7 +174,8 @@ class Subject:
         """`(concepts, concepts)`: in the data that the model learned from, where that is known."""
         if self.whole:
             return self.whole.label_correlation
-        found = np.nan_to_num(pearson(self.splits.get("train", self.test).concepts))
+        known = self.splits.get("train", self.test)
+        found = np.nan_to_num(pearson(known.extras.get("values", known.concepts)))
         for j, partner in enumerate(self.brief.partners):
             found[j, partner] = 1 if partner >= 0 else found[j, partner]
         return found
@@ -212,6 +248,14 @@ NEEDS = {
     ),
     "label": Need(
         lambda s: bool(s.description.class_names), "the data has none", "Measures of the label"
+    ),
+    "classes": Need(
+        lambda s: s.description.task == CLASS,
+        "this kind of label has none",
+        "Measures that need a class",
+    ),
+    "yes_no": Need(
+        lambda s: not s.numbers.all(), "all the concepts are numbers", "Measures of yes and no"
     ),
     "places": Need(lambda s: True, ""),  # It reads which concepts share one, if any do.
     "task": Need(lambda s: s.task is not None, "no predicted labels were given"),

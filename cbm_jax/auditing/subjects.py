@@ -13,6 +13,7 @@ from cbm_jax.auditing.marked import with_marked
 from cbm_jax.auditing.subject import Brief, Predicted, Subject
 from cbm_jax.models.batching import batch_size_for, batches_a_call
 from cbm_jax.models.model import Model, decoder_of, encoders_of
+from data_pipelines.adapting import as_yes_no
 from data_pipelines.dataset import Dataset
 
 GIVEN = "given"  # What results call maps that the user supplied.
@@ -29,13 +30,13 @@ def encode_splits(models: Sequence[Model], data: Dataset) -> list[dict[str, np.n
 def of_model(model: Model, data: Dataset, brief: Brief, encoded: dict[str, np.ndarray]) -> Subject:
     decoder = decoder_of(model)
     methods = methods_for(model, brief.audit.method) if data.has_pixels else {}
-    shown = concepts_an_image(data.splits["test"])
+    shown = concepts_an_image(as_yes_no(data.splits["test"], model.schema))
 
     def explainers(images: np.ndarray) -> dict[str, Explain]:
         return {name: explainer(model, method, images, shown) for name, method in methods.items()}
 
     def predicted(x: np.ndarray) -> Predicted:
-        return Predicted(decoder.concepts(x), decoder.classes(x) if data.class_names else None)
+        return Predicted(decoder.probabilities(x), decoder.classes(x) if data.class_names else None)
 
     architecture, encoder = model.blueprint.architecture, functools.cache(encoders_of)
     passes = None
@@ -46,7 +47,7 @@ def of_model(model: Model, data: Dataset, brief: Brief, encoded: dict[str, np.nd
         {name: split for name, split in data.splits.items() if len(split)},
         {name: predicted(x) for name, x in encoded.items()},
         brief,
-        predict=lambda batch: decoder.concepts(encoder((model,))(batch)[0]),
+        predict=lambda batch: decoder.probabilities(encoder((model,))(batch)[0]),
         classes=functools.partial(decoder.classes, encoded["test"]) if data.class_names else None,
         explainers=explainers(data.splits["test"].images),
         batch_size=batches_a_call() * batch_size_for(model.blueprint.architecture),

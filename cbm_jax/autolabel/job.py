@@ -17,7 +17,7 @@ from cbm_jax.autolabel.phrases import Lines, Phrases, read_phrases
 from cbm_jax.config.fields import check_names
 from cbm_jax.config.groups import DataSettings, TrainSettings
 from cbm_jax.reporting.text import aligned_rows
-from cbm_jax.runs.datasets import Data, as_list, load_one, options_for
+from cbm_jax.runs.datasets import Data, as_list, load_one, options_for, with_tables
 from data_pipelines.buckets import children, resolve
 from data_pipelines.categorical import shared_regions
 from data_pipelines.dataset import Dataset, Split
@@ -96,13 +96,14 @@ def _label(
 def _agreements(phrases: Phrases, own: ModelLabels, data: Dataset, split: str) -> list[Agreement]:
     if data.description.labelled_by:  # Another model's labels are not true ones.
         return []
-    truth = data.splits[split].concepts
+    truth = data.description.schema.as_yes_no(data.splits[split].concepts)
     return agreements(phrases, own.labels, own.margins, data.concept_names, truth)
 
 
 def _load(data: Data, names: tuple[str, ...], settings: dict[str, Any]) -> Dataset:
-    preset = TrainSettings(preset=settings.pop("preset", None))
+    preset = TrainSettings.pick({name: settings.pop(name, None) for name in ("preset", "task")})
     check_names(settings, [DataSettings])
+    data, settings = with_tables(data, settings)
     [item, *others] = as_list(data)
     if others:
         raise InputError("label takes one dataset at a time.")
@@ -147,6 +148,7 @@ def _relabelled(data: Dataset, labels: Labels, model: str, found: list[Agreement
         name=old.name if old.labelled_by else f"{old.name}_model-labelled",
         concept_names=names,
         exclusive_groups=exclusive,
+        scales=(),
         concept_groups=carried(old.concept_groups, ""),
         concept_parts=carried(old.concept_parts, ()),
         notes=(note,),

@@ -27,6 +27,7 @@ from data_pipelines.images.placement import prepare_file
 from data_pipelines.progress import progress_bar
 from data_pipelines.readers.tables import number, truth
 from data_pipelines.readers.vectors import read_unlabelled
+from data_pipelines.tasks import CLASS
 
 _BATCH = 48
 _MOST_MAPS = 6
@@ -81,7 +82,8 @@ def _edits(model: Model, assignments: Sequence[str]) -> dict[int, float]:
             continue
         name, _, text = assignment.rpartition("=")
         value = truth(text) if number(text) is None else number(text)
-        if not name or value is None or not 0 <= value <= 1:
+        is_number = name in (model.concept_names[scale.column] for scale in model.schema.scales)
+        if not name or value is None or not (0 <= value <= 1 or (is_number and np.isfinite(value))):
             values = [known for known in model.concept_names if known.startswith(f"{name}=")]
             raise InputError(
                 f"--set cannot take {assignment!r}. {suggestion(assignment, values)}"
@@ -148,14 +150,16 @@ def _answers(model: Model, settings: ImageSettings) -> Iterator[_Answer]:
 
 
 def _present(model: Model, concepts: np.ndarray) -> list[int]:
-    present = model.schema.present(concepts)
+    concepts = model.schema.as_probabilities(concepts)
+    present = model.schema.present(concepts) | model.schema.numbers(len(concepts))
     return [j for j in np.argsort(-concepts, kind="stable").tolist() if present[j]]
 
 
 def _concepts_in_words(model: Model, concepts: np.ndarray) -> str:
     """The surest first."""
     typed, names = model.blueprint.network.schema.typed(len(concepts)), model.concept_names
-    typed.sort(key=lambda pair: -concepts[list(pair[0])].max())
+    sure = model.schema.as_probabilities(concepts)
+    typed.sort(key=lambda pair: -sure[list(pair[0])].max())
     words = (kind.display([names[j] for j in own], concepts[list(own)]) for own, kind in typed)
     return ", ".join(filter(None, words))
 
@@ -164,10 +168,15 @@ def predict(**flags: Any) -> str:
     """Returns a line for each image."""
     model, out = _model(ModelSettings.pick(flags)), PredictSettings.pick(flags).out
     lines, rows, network = [], [], model.blueprint.network
+    by_class = bool(model.class_names) and network.task_type.kind == CLASS
     for answer in _answers(model, ImageSettings.pick(flags)):
-        label = [model.class_names[answer.task.argmax()]] if model.class_names else []
+        label = [model.class_names[answer.task.argmax()]] if by_class else []
         found = _concepts_in_words(model, answer.concepts)
-        said = f"{network.task_type.display(model.class_names, answer.task)} <- " if label else ""
+        said = (
+            f"{network.task_type.display(model.class_names, answer.task)} <- "
+            if model.class_names
+            else ""
+        )
         lines.append(f"{answer.path}: {said}{found or 'no concept'}")
         rows.append(
             [str(answer.path), *label, *np.round([*answer.concepts, *answer.task], 6).tolist()]
@@ -175,9 +184,9 @@ def predict(**flags: Any) -> str:
     if out:
         names = (
             *(f"concept:{n}" for n in model.concept_names),
-            *(f"class:{n}" for n in model.class_names),
+            *(f"{'class' if by_class else 'label'}:{n}" for n in model.class_names),
         )
-        write_csv(Path(out), ["image", *["label"] * bool(model.class_names), *names], rows)
+        write_csv(Path(out), ["image", *["label"] * by_class, *names], rows)
         lines.append(f"Wrote {out}.")
     return printable("\n".join(lines))
 

@@ -13,6 +13,7 @@ from data_pipelines.schema import attribute_name
 from data_pipelines.storage.store import save_dataset
 from data_pipelines.storage.table import TABLE, write_table
 from data_pipelines.storage.tfds import write_tfds
+from data_pipelines.tasks import CLASS
 
 _WRITERS = {"table": write_table, "tfds": write_tfds}
 
@@ -36,4 +37,8 @@ def generate(data: str, out: str, format: str = "table", **settings: Any) -> str
     if format == "table" and (groups := dataset.description.exclusive_groups):
         attributes = (attribute_name(dataset.concept_names[group[0]]) for group in groups)
         flags.insert(0, f"--categorical={','.join(attributes)}")
+    if format == "table" and (scales := dataset.description.scales):
+        flags.insert(0, f"--continuous={','.join(dataset.concept_names[s.column] for s in scales)}")
+    if format == "table" and (task := dataset.description.task) != CLASS:
+        flags[:0] = [f"--task={task}", f"--label_column={','.join(dataset.class_names)}"]
     return f"Wrote {dataset!r}. Train on it with {shlex.join(flags)}"

@@ -17,9 +17,10 @@ from cbm_jax.config.presets import (
     find_preset,
 )
 from cbm_jax.registry import ENCODERS, REPAIRS
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.images.placement import patch_of
+from data_pipelines.tasks import CLASS
 
 _COMPACT_HEADS = ("local", "global")
 
@@ -72,9 +73,11 @@ def _head(settings: TrainSettings, entry: Any, usual: str | None) -> Any:
 
 
 def architecture_for(
-    settings: TrainSettings, preset: Defaults, data: Description, classes: int
+    settings: TrainSettings, preset: Defaults, data: Description, labelled: Description
 ) -> Architecture:
-    """`settings` are as `with_encoder` leaves them."""
+    """`settings` are as `with_encoder` leaves them. The predictor learns from `labelled`."""
+    if (kind := task_kind(settings)) not in (CLASS, labelled.task):
+        raise InputError(f"--task is {kind}, and {labelled.name} has {labelled.task_words}.")
     encoder = settings.record()["encoder"] or preset["encoder"]
     entry = ENCODERS.get(encoder)
     head = _head(settings, entry, preset["head"])
@@ -102,7 +105,7 @@ def architecture_for(
         CUSTOM if own_head else getattr(head, "name", head),
         preset["hidden"] or HIDDEN * (USUAL["predictor"] in settings.predictor),
         len(data.concept_names),
-        classes,
+        len(labelled.class_names),
         data.image_size,
         mean,
         std,
@@ -116,8 +119,15 @@ def architecture_for(
         padding=entry.patch if entry and entry.published and patch_of(data.fit) else 0,
         fields=fields,
         own_types=tuple((_column(data, name), name) for name in settings.concept_types or ()),
-        task=settings.record()["task"],
+        task=labelled.task if isinstance(settings.task, str) else CUSTOM,
+        scales=data.scales,
+        label_scale=labelled.label_scale,
     )
+
+
+def task_kind(settings: TrainSettings) -> str:
+    """How the labels are read. A task type of the user's own says which kind it takes."""
+    return settings.task if isinstance(settings.task, str) else settings.task.kind
 
 
 def _column(data: Description, name: str) -> int:

@@ -32,7 +32,7 @@ from cbm_jax.config.groups import (
 )
 from cbm_jax.config.modes import MODES
 from cbm_jax.config.presets import PRESET_NAMES
-from cbm_jax.registry import BOTTLENECKS, METHODS, PREDICTORS, REPAIRS
+from cbm_jax.registry import BOTTLENECKS, METHODS, PREDICTORS, REPAIRS, TASKS
 from data_pipelines.errors import InputError
 
 DEFAULT_OUT = "runs/quick"
@@ -83,7 +83,9 @@ class ImageSettings(Settings):
         required=True,
     )
     set: Several[Text] = option(
-        (), "Intervene with CONCEPT=VALUE, from 0 to 1, or ATTRIBUTE=ITS_VALUE. It may be repeated."
+        (),
+        "Intervene with CONCEPT=VALUE, from 0 to 1 or in a number's own units, or "
+        "ATTRIBUTE=ITS_VALUE. It may be repeated.",
     )
 
 
@@ -113,6 +115,7 @@ class OneDatasetSettings(Settings):
     preset: Annotated[str, Choice(PRESET_NAMES)] | None = option(
         None, "Where the size and the deck come from."
     )
+    task: Annotated[str, Choice(TASKS)] = option("class", "The kind of label, as for run.")
 
 
 @settings
@@ -160,6 +163,8 @@ class ScoreSettings(Settings):
     categorical: Many[Text] = option(
         (), "Attributes with one value each, in concepts named like colour=red; or 'auto' for all."
     )
+    continuous: Many[Text] = option((), "Concepts that are numbers, in any units.")
+    task: Annotated[str, Choice(TASKS)] = option("class", "The kind of label, as for run.")
     encoding: Text | None = option(
         None, "The encoding of a table that is not UTF-8, such as cp932."
     )

@@ -63,6 +63,7 @@ def _text(value: Any) -> str:
 
 
 Text = Annotated[str, pydantic.PlainValidator(_text)]
+Joined = Annotated[Text, BeforeValidator(lambda v: ",".join(v) if type(v) in (list, tuple) else v)]
 Whole = Annotated[int, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0)]

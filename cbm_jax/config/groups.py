@@ -11,6 +11,7 @@ from cbm_jax.config.fields import (
     Amount,
     Choice,
     Count,
+    Joined,
     Many,
     Part,
     Positive,
@@ -37,7 +38,7 @@ from cbm_jax.registry import (
     RULES,
     TASKS,
 )
-from data_pipelines.dataset import MAX_IMAGE_SIZE
+from data_pipelines.description import MAX_IMAGE_SIZE
 from data_pipelines.errors import InputError
 
 OPTIMIZERS = ("sgd", "adam", "adamw")
@@ -95,7 +96,9 @@ class DataSettings(Settings):
         "How often a card that is labelled present is not drawn. A list makes a set for each.",
     )
     image_column: Text = option("image", "The table's column of image paths.")
-    label_column: Text = option("label", "The table's column of classes.")
+    label_column: Joined = option(
+        "label", "The table's column of labels. With --task=multilabel, it is a list."
+    )
     split_column: Text | None = option(None, "The table's column of splits, if not 'split'.")
     group_column: Text | None = option(
         None,
@@ -110,6 +113,7 @@ class DataSettings(Settings):
         (),
         "Text columns that are concepts with one value each, or 'auto' for all that look like one.",
     )
+    continuous: Many[Text] = option((), "Columns that are concepts with a number, in any units.")
     encoding: Text | None = option(
         None, "The encoding of a table that is not UTF-8, such as cp932."
     )
@@ -117,7 +121,9 @@ class DataSettings(Settings):
         None, "Whether classes or values that differ only in case, as Bb and bb do, are different."
     )
     vectors: Text | None = option(
-        None, "An npy or npz file with a vector for each row of the table, in place of images."
+        None,
+        "An npy or npz file with a vector for each row of the table, in place of images; or with "
+        "a grid of patch features for each image, in place of a backbone.",
     )
     regions: Text | None = option(
         None,
@@ -168,7 +174,7 @@ class TrainSettings(Settings):
         None, "By a concept's or an attribute's name, a type in place of its usual one.", flag=False
     )
     task: Annotated[Any, Choice(TASKS, "an instance of core.TaskType", _having("link"))] = option(
-        "class", "The kind of label."
+        "class", "Whether the label is one class, a number, or several that are each yes or no."
     )
     train_interventions: Share | None = option(
         None,

@@ -9,7 +9,7 @@ import dataclasses
 from typing import Any
 
 from cbm_jax.config.augmentations import AUGMENTATIONS, Augmentation
-from data_pipelines.schema import ConceptSchema
+from data_pipelines.schema import ConceptSchema, Scale
 
 # More ways in which variants differ. Names and columns mention one only where it is not as usual.
 USUAL = {"predictor": "mlp", "repair": "none"}
@@ -78,6 +78,8 @@ class Architecture:
     fields: tuple[tuple[str, Any], ...] = ()  # Of the encoder's module, from its weights' config.
     own_types: tuple[tuple[int, str], ...] = ()  # A column and the name of each such attribute.
     task: str = "class"
+    scales: tuple[Scale, ...] = ()  # Of the continuous concepts.
+    label_scale: tuple[float, float] = (0.0, 1.0)
 
     @property
     def has_pixels(self) -> bool:
@@ -95,7 +97,7 @@ class Architecture:
 
     @property
     def schema(self) -> ConceptSchema:
-        return ConceptSchema(self.exclusive_groups)
+        return ConceptSchema(self.exclusive_groups, scales=self.scales)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,10 +15,13 @@ Nothing here knows of settings, files or datasets. The built-in sweep is made of
 from cbm_jax.core.bottlenecks import Bottleneck, Concepts, Hard, Logit, Sigmoid
 from cbm_jax.core.categorical import Categorical
 from cbm_jax.core.concept_type import ConceptType
+from cbm_jax.core.continuous import Continuous
 from cbm_jax.core.embedding import Embedding
 from cbm_jax.core.hybrid import Hybrid
 from cbm_jax.core.losses import Batch, concept_loss, joint_loss, task_loss
 from cbm_jax.core.model import CBM, Outputs, Predictor, encoder
+from cbm_jax.core.multilabel import Multilabel
+from cbm_jax.core.regression import Regression
 from cbm_jax.core.task import TaskType
 from cbm_jax.core.training import State, make_trainer
 from cbm_jax.core.yes_no import YesNo
@@ -31,14 +34,17 @@ __all__ = [
     "Categorical",
     "ConceptType",
     "Concepts",
+    "Continuous",
     "Embedding",
     "Features",
     "Hard",
     "Head",
     "Hybrid",
     "Logit",
+    "Multilabel",
     "Outputs",
     "Predictor",
+    "Regression",
     "Sigmoid",
     "State",
     "TaskType",

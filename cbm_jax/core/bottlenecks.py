@@ -16,7 +16,8 @@ class Concepts(NamedTuple):
 
     Attributes:
       logits: `(batch, concepts)`. Those of an exclusive group have their mean taken away.
-      probabilities: The same shape: a sigmoid of lone concepts, and a softmax of each group.
+      probabilities: The same shape: a sigmoid of lone concepts, and a softmax of each group. A
+        continuous concept has its logit here too.
       schema: Its `present(probabilities)` says which concepts count as predicted.
     """
 
@@ -84,7 +85,8 @@ class Hard(Bottleneck):
     passes_probabilities: ClassVar[bool] = True
 
     def __call__(self, x: jax.Array, concepts: Concepts) -> jax.Array:
-        return _decided(concepts.schema, concepts.probabilities)
+        _, probabilities, schema = concepts
+        return schema.choose(probabilities, _decided(schema, probabilities))
 
 
 SIGMOID, LOGIT, HARD = Sigmoid(), Logit(), Hard()

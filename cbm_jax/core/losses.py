@@ -17,8 +17,8 @@ class Batch(NamedTuple):
 
     Attributes:
       inputs: Whatever the encoder takes, with the samples on the first axis.
-      concepts: `(batch, concepts)`: 1, 0, or NaN where unknown.
-      labels: `(batch,)` class indices, or -1 where unknown.
+      concepts: `(batch, concepts)`: 1, 0, a continuous concept's number, or NaN where unknown.
+      labels: `(batch,)` class indices, or -1 where unknown. The other tasks take floats, with NaN.
     """
 
     inputs: Any
@@ -27,24 +27,28 @@ class Batch(NamedTuple):
 
 
 Loss = Callable[[Outputs, Batch], jax.Array]
-UNKNOWN_LABEL = -1
+
+
+def unlabelled(labels: jax.Array, rows: slice) -> jax.Array:
+    return labels.at[rows].set(jnp.nan if jnp.issubdtype(labels.dtype, jnp.floating) else -1)
 
 
 def task_loss(class_weights: Any = None) -> Loss:
-    """The mean cross entropy of the label, over the samples where it is known.
+    """The mean loss of the label, by the model's task type, over the samples where it is known.
 
     Args:
-      class_weights: One for each class, which multiplies the loss of its samples.
+      class_weights: One for each class, which multiplies the loss of its samples. With several
+        labels, it is a pair for each: the weights of no and of yes.
     """
 
     def loss(outputs: Outputs, batch: Batch) -> jax.Array:
         if outputs.task is None:
             raise InputError("The task loss needs a model with a predictor.")
-        known = jnp.asarray(batch.labels) >= 0
+        known = outputs.task_type.known(jnp.asarray(batch.labels))
         labels = jnp.where(known, batch.labels, 0)
         losses = outputs.task_type.loss(outputs.task, labels)
         if class_weights is not None:
-            losses *= jnp.asarray(class_weights)[labels]
+            losses *= outputs.task_type.weighed(jnp.asarray(class_weights), labels)
         return jnp.where(known, losses, 0).mean() * (known.size / jnp.maximum(known.sum(), 1))
 
     return loss

@@ -69,7 +69,8 @@ class CBM(nn.Module):
       bottleneck: Such as `Sigmoid()`.
       predictor: Any such module from the bottleneck's output to class logits, or None.
       exclusive: The column indices of each categorical concept, whose values share one softmax.
-      concept_types: Pairs of a column and a type, for attributes that have no usual one.
+      concept_types: Pairs of a column and a type, such as `Continuous(mean, std)`, for
+        attributes that are neither yes-or-no nor categorical.
       task_type: The kind of label.
     """
 
@@ -105,7 +106,7 @@ class CBM(nn.Module):
           train: Whether dropout and batch statistics are those of training.
           corrections: Shaped like the concepts: the probability that the predictor should receive
             in place of the model's own, or NaN to leave one alone. The other values of a corrected
-            group share what is left of 1.
+            group share what is left of 1. A continuous concept takes its own units.
           levels: `(2, concepts)`: the logits that stand for a correction to 0 and to 1, such as
             `metrics.logit_levels` of the training split. The default is those of 0.05 and 0.95.
         """
@@ -121,7 +122,8 @@ class CBM(nn.Module):
         concepts = Concepts(schema.centred(logits), schema.probabilities(logits), schema)
         if corrections is not None:
             concepts = _corrected(concepts, jnp.asarray(corrections, logits.dtype), levels)
-        representation = self.bottleneck(x, concepts)
+        passed = schema.choose(concepts.logits, concepts.probabilities)
+        representation = self.bottleneck(x, concepts._replace(probabilities=passed))
         task = call(self.predictor, representation, train)
         return Outputs(logits, task, representation, schema, self.task_type)
 

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from cbm_jax.core.concept_type import LEAST_PROBABILITY, ConceptType
+from cbm_jax.core.continuous import Continuous
 from cbm_jax.registry import CONCEPT_TYPES
-from data_pipelines.schema import ConceptSchema
+from data_pipelines.schema import ConceptSchema, Scale
 
 # With no levels on record, a concept that is corrected to 0 or 1 gets the logit of 0.05 or 0.95.
 _DEFAULT_LEVEL = float(np.log(19))
@@ -27,6 +28,18 @@ class Schema(ConceptSchema):
     """
 
     types: tuple[tuple[int, ConceptType], ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        numbers = ((j, kind) for j, kind in self.types if isinstance(kind, Continuous))
+        object.__setattr__(self, "scales", tuple(Scale(j, k.mean, k.std) for j, k in numbers))
+
+    def choose(self, of_numbers: jax.Array, of_others: jax.Array) -> jax.Array:
+        """The first array in the columns that are numbers, and the second in the rest."""
+        if not self.scales:
+            return of_others
+        numbers = np.broadcast_to(self.numbers(of_others.shape[-1]), of_others.shape)
+        return jnp.where(numbers, of_numbers, of_others)
 
     def typed(self, size: int) -> list[tuple[tuple[int, ...], ConceptType]]:
         """Each attribute's columns and type."""
@@ -71,9 +84,10 @@ class Schema(ConceptSchema):
         """The inverse of `probabilities`. Exactly 0 and 1 get the two rows of `levels`."""
         absent, present = (-_DEFAULT_LEVEL, _DEFAULT_LEVEL) if levels is None else levels
         inside = probabilities.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-        logits = self._each(lambda kind: kind.inverse, inside)
+        logits = self._each(lambda kind: kind.inverse, self.choose(probabilities, inside))
         absent, present = (jnp.broadcast_to(end, logits.shape) for end in (absent, present))
-        return jnp.where(probabilities <= 0, absent, jnp.where(probabilities >= 1, present, logits))
+        ends = jnp.where(probabilities <= 0, absent, jnp.where(probabilities >= 1, present, logits))
+        return self.choose(logits, ends)
 
     def _each(self, method: Callable[[ConceptType], Callable[..., Any]], *arrays: Any) -> Any:
         """Attributes of one type and size go through its method together, on a new axis."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -16,7 +17,19 @@ from cbm_jax.metrics.task import diagnostic_statistics
 
 @dataclasses.dataclass(frozen=True)
 class TaskType:
-    """One class of several, by a softmax. Subclass it for another kind, such as ordered grades."""
+    """One class of several, by a softmax. Subclass it for another kind, such as ordered grades.
+
+    Attributes:
+      kind: How a dataset holds its labels: as for `--task=class`, `regression` or `multilabel`.
+      headline: The metric that `scored` and `summed` give, which interventions are judged by.
+    """
+
+    kind: ClassVar[str] = "class"
+    headline: ClassVar[str] = "task_accuracy"
+
+    def scaled(self, mean: float, std: float) -> TaskType:
+        """The same for labels of this scale, if they have one."""
+        return self
 
     def link(self, logits: jax.Array) -> jax.Array:
         """From the predictor's `(batch, classes)` outputs to each class's probability."""
@@ -25,6 +38,39 @@ class TaskType:
     def loss(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
         """One term for each sample."""
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+    def known(self, labels: jax.Array) -> jax.Array:
+        return labels >= 0
+
+    def balance(self, labels: np.ndarray, size: int) -> tuple[Any, ...] | None:
+        """Weights under which each class that occurs counts alike, and whose mean is 1."""
+        counts = np.bincount(labels, minlength=size)
+        even = len(labels) / np.count_nonzero(counts)
+        return tuple(np.where(counts > 0, even / counts.clip(min=1), 1).tolist())
+
+    def weighed(self, weights: jax.Array, labels: jax.Array) -> jax.Array:
+        """The weight of each term of `loss`."""
+        return weights[labels]
+
+    def scored(self, said: Any, labels: Any) -> Any:
+        """Each sample's part in the `headline`, from `link`'s output, in NumPy or in JAX."""
+        return (said.argmax(1) == labels).astype(np.float32)
+
+    def summed(self, mean: Any) -> Any:
+        """The `headline`, from the mean of `scored`."""
+        return mean
+
+    def merit(self, mean: Any) -> Any:
+        """The same on a scale where 1 is perfect."""
+        return mean
+
+    def guess(self, labels: np.ndarray, size: int) -> np.ndarray:
+        """What a model that sees nothing should say."""
+        return np.bincount(labels, minlength=size) / len(labels)
+
+    def explained(self, said: np.ndarray) -> np.ndarray:
+        """For each sample, the output whose relevance stands for its label's."""
+        return said.argmax(1)
 
     def on_host(self, logits: np.ndarray) -> np.ndarray:
         """As `link`, in float64."""
@@ -36,7 +82,10 @@ class TaskType:
     def metrics(
         self, probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray, positive: int
     ) -> dict[str, np.ndarray]:
-        """Each is `(draws,)`, under `(draws, samples)` weights. `positive` is a class, or -1."""
+        """Each is `(draws,)`, under `(draws, samples)` weights. `positive` is a class, or -1.
+
+        A name such as `task_f1.2` is that metric of the third label alone.
+        """
         found = task_statistics(probabilities, labels, weights)
         return found | diagnostic_statistics(probabilities, labels, positive, weights)
 

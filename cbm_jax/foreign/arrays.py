@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from cbm_jax.foreign.labels import as_task, as_words
+from cbm_jax.foreign.labels import as_other_task, as_task, as_words
 from cbm_jax.metrics.checks import as_regions, as_schema, attribute_regions, concept_pair, finite
-from data_pipelines.arrays import as_concept_names, as_images
+from data_pipelines.arrays import as_concept_names, as_concepts, as_images
 from data_pipelines.categorical import AUTO, columns_by_attribute
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.progress import log
 from data_pipelines.readers.predictions import read_predictions
 from data_pipelines.readers.tables import key
 from data_pipelines.regions import Regions
-from data_pipelines.schema import ConceptSchema
+from data_pipelines.schema import MAX_CONCEPTS, ConceptSchema
+from data_pipelines.tasks import CLASS, columns_named, scales_of
 
 Arrays = str | os.PathLike[str] | Mapping[str, Any]
 _REQUIRED = ("predicted_concepts", "true_concepts", "labels")
@@ -41,7 +42,7 @@ class Supplied:
     """One model's predictions of a test set, checked against each other.
 
     Attributes:
-      probabilities: `(samples, concepts)`.
+      probabilities: `(samples, concepts)`. A continuous concept has its own units.
       truth: The same shape: 1, 0, or NaN where unknown.
       labels: `(samples,)` indices of the description's class names.
       task: `(samples, classes)` scores of any scale; one-hot if only labels were predicted.
@@ -70,6 +71,8 @@ def read_seeds(
     *,
     logits: bool = False,
     categorical: Sequence[str] = (),
+    continuous: Sequence[str] = (),
+    task: str = CLASS,
     encoding: str | None = None,
 ) -> list[Supplied]:
     """One for each file or dictionary. They share one description, and so one order of columns."""
@@ -84,9 +87,18 @@ def read_seeds(
             where, found, said = f"Arrays {number}", source, list[str]()
         else:
             where = os.fspath(source)
-            found, said = read_predictions(Path(source).expanduser(), categorical, encoding)
+            found, said = read_predictions(
+                Path(source).expanduser(), categorical, encoding, continuous, task
+            )
         try:
-            seed = check_arrays(found, name, logits=logits, categorical=categorical)
+            seed = check_arrays(
+                found,
+                name,
+                logits=logits,
+                categorical=categorical,
+                continuous=continuous,
+                kind=task,
+            )
             seeds.append(_in_order_of(seeds[0], seed, "concept_names" in found) if seeds else seed)
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
@@ -100,22 +112,31 @@ def read_seeds(
 
 
 def check_arrays(
-    arrays: Mapping[str, Any], name: str, *, logits: bool = False, categorical: Sequence[str] = ()
+    arrays: Mapping[str, Any],
+    name: str,
+    *,
+    logits: bool = False,
+    categorical: Sequence[str] = (),
+    continuous: Sequence[str] = (),
+    kind: str = CLASS,
 ) -> Supplied:
     """`docs/scoring.md` lists the arrays. `name` is what results call them."""
     arrays = _as_numpy(arrays)
-    values, truth = concept_pair(
-        arrays["predicted_concepts"], arrays["true_concepts"], logits_allowed=True
-    )
+    truth = as_concepts(arrays["true_concepts"], "true concepts", range(MAX_CONCEPTS))
     given = arrays.get("concept_names")
     names = None if given is None else as_words(given, "concept_names").tolist()
     concepts = as_concept_names(names, truth.shape[1])
+    columns = columns_named(continuous, concepts)
+    numbers = np.isin(np.arange(len(concepts)), columns)
+    values, _ = concept_pair(
+        arrays["predicted_concepts"], np.where(numbers, np.nan, truth), logits_allowed=True
+    )
     exclusive, notes = _attributes(concepts, truth, categorical)
     schema = ConceptSchema(exclusive)
-    notes += _doubts(values, schema, logits)
-    task = as_task(
-        arrays["labels"], arrays.get("predicted_task"), arrays.get("class_names"), len(truth)
-    )
+    notes += _doubts(values[:, ~numbers], ~schema.siblings(len(numbers)).any(1)[~numbers], logits)
+    of_task = arrays["labels"], arrays.get("predicted_task"), arrays.get("class_names"), len(truth)
+    task = as_task(*of_task) if kind == CLASS else as_other_task(*of_task, kind)
+    scales, label_scale = scales_of(truth, columns, task.labels, kind, np.array(["test"]))
     if blanks := [
         c for c in task.class_names if c.casefold() in ("nan", "na", "n/a", "#n/a", "null")
     ]:
@@ -127,8 +148,12 @@ def check_arrays(
         (0, 0),
         notes=(*notes, *task.notes),
         exclusive_groups=exclusive,
+        scales=scales,
+        task=kind,
+        label_scale=label_scale,
     )
-    probabilities = schema.probabilities(values) if logits else values
+    probabilities = np.where(numbers, values, schema.probabilities(values)) if logits else values
+    probabilities = probabilities.astype(np.float64) if scales else probabilities
     extras = _optional(arrays, truth.shape, schema)
     return Supplied(probabilities, truth, task.labels, task.scores, description, **extras)
 
@@ -185,8 +210,10 @@ def _attributes(
     return tuple(groups), notes
 
 
-def _doubts(values: np.ndarray, schema: ConceptSchema, logits: bool) -> list[str]:
+def _doubts(values: np.ndarray, alone: np.ndarray, logits: bool) -> list[str]:
     """Refuses what cannot be probabilities, and remarks on what is unlikely to be logits."""
+    if not values.size:
+        return []
     span = f"predicted_concepts runs from {values.min():.3g} to {values.max():.3g}"
     bounded = values.min() >= 0 and values.max() <= 1
     if not logits and not bounded:
@@ -195,7 +222,7 @@ def _doubts(values: np.ndarray, schema: ConceptSchema, logits: bool) -> list[str
         )
     if logits and bounded:
         return [f"{span}, which looks like probabilities. If so, leave out --logits."]
-    lone = values[:, ~schema.siblings(values.shape[1]).any(1)]
+    lone = values[:, alone]
     if logits and lone.size and (lone.min() >= 0 or lone.max() <= 0):
         return [
             f"{span}, and every yes-or-no concept has the same sign throughout. Percentages and "
@@ -283,6 +310,10 @@ def _reordered(first: Supplied, seed: Supplied, order: list[int]) -> Supplied:
 
 def _described_by(shared: Description, seed: Supplied) -> Supplied:
     """`seed`, with its classes numbered as in `shared`, which has those of every seed."""
+    if shared.task != CLASS:
+        if seed.description.class_names != shared.class_names:
+            raise InputError("The seeds must have the same labels, in the same order.")
+        return dataclasses.replace(seed, description=shared)
     places = np.array([shared.class_names.index(n) for n in seed.description.class_names], np.int32)
     task = seed.task
     if seed.task is not None:

@@ -16,8 +16,10 @@ from cbm_jax.auditing.marked import with_marked
 from cbm_jax.auditing.subject import Brief, Predicted, Subject
 from cbm_jax.auditing.subjects import GIVEN
 from cbm_jax.metrics.checks import finite, probabilities
-from data_pipelines.dataset import Dataset, Description
+from data_pipelines.dataset import Dataset
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError
+from data_pipelines.tasks import REGRESSION
 
 _MAPS_AT_ONCE = 128
 _MOST_ROUNDING = 0.03  # Half precision can move a probability this far with the batch's size.
@@ -37,12 +39,13 @@ class Foreign:
         splits = {name: split for name, split in data.splits.items() if len(split)}
         predicted = {n: self._predicted(splits[n].images) for n in ("val", "test") if n in splits}
         concepts = predicted["test"].concepts
+        values = self.data.schema.as_values(concepts)
         self._check_steady(splits["test"].images, concepts)
         if self.explain:  # A fault here must stop the audit. Later, it would only skip the maps.
             self._own_maps(data.splits["test"].images, np.zeros(1, int), np.zeros(1, int))
 
         def classes(corrections: np.ndarray) -> np.ndarray:
-            return self._classes(self.data.schema.corrected(concepts, corrections))
+            return self._classes(self.data.schema.corrected(values, corrections))
 
         subject = Subject(
             data.description,
@@ -80,9 +83,11 @@ class Foreign:
             is_pair = isinstance(found, tuple | list) and len(found) == 2
             is_pair = is_pair and _array(found[0]).ndim == 2
             own, task = found if is_pair else (found, None)
-            concepts.append(_table(own, "predict's concepts", len(batch), self.data.concept_names))
+            names, schema = self.data.concept_names, self.data.schema
+            own = _table(own, "predict's concepts", len(batch), names, schema.numbers(len(names)))
+            concepts.append(schema.as_probabilities(own))
             if task is not None and self.data.class_names:
-                tasks.append(_table(task, "predict's classes", len(batch), self.data.class_names))
+                tasks.append(self._task(task, "predict's classes", len(batch)))
         return Predicted(np.concatenate(concepts), np.concatenate(tasks) if tasks else None)
 
     def _concepts(self, images: np.ndarray) -> np.ndarray:
@@ -91,13 +96,18 @@ class Foreign:
     def _predicted(self, images: np.ndarray) -> Predicted:
         concepts, task = self._outputs(images)
         if task is None and self.predict_from_concepts:
-            task = self._classes(concepts)
+            task = self._classes(self.data.schema.as_values(concepts))
         return Predicted(concepts, task)
 
     def _classes(self, concepts: np.ndarray) -> np.ndarray:
         assert self.predict_from_concepts
         found = self.predict_from_concepts(concepts.astype(np.float32))
-        return _table(found, "predict_from_concepts' classes", len(concepts), self.data.class_names)
+        return self._task(found, "predict_from_concepts' classes", len(concepts))
+
+    def _task(self, value: Any, name: str, rows: int) -> np.ndarray:
+        if self.data.task == REGRESSION:
+            return _table(np.c_[_array(value)], name, rows, self.data.class_names, True)
+        return _table(value, name, rows, self.data.class_names)
 
     def _explainers(self, images: np.ndarray) -> dict[str, Explain]:
         name, maps = (GIVEN, self._own_maps) if self.explain else ("occlusion", self._occlusion)
@@ -139,14 +149,17 @@ def _array(value: Any) -> np.ndarray:
     return np.array(value.detach().cpu().float().numpy() if hasattr(value, "detach") else value)
 
 
-def _table(value: Any, name: str, rows: int, columns: tuple[str, ...]) -> np.ndarray:
+def _table(
+    value: Any, name: str, rows: int, columns: tuple[str, ...], numbers: Any = False
+) -> np.ndarray:
     array = _array(value)
     if array.shape != (rows, len(columns)):
         raise InputError(
             f"{name} must have shape {(rows, len(columns))}, with a column for each of the "
             f"dataset's, from {columns[0]!r} to {columns[-1]!r}. They have {array.shape}."
         )
-    return probabilities(finite(array, name, "samples, columns"), name).astype(np.float64)
+    probabilities(np.where(numbers, 0.5, array := finite(array, name, "samples, columns")), name)
+    return array.astype(np.float64)
 
 
 def _as_maps(value: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -28,7 +28,7 @@ from cbm_jax.foreign.arrays import Arrays, Supplied, read_seeds
 from cbm_jax.foreign.callables import Foreign
 from cbm_jax.marking.wanted import TO_MARK
 from cbm_jax.reporting.terminal import closing_words
-from cbm_jax.runs.datasets import Data, load_all
+from cbm_jax.runs.datasets import Data, load_all, with_tables
 from cbm_jax.runs.folder import Config, RunFolder
 from cbm_jax.runs.results import IDENTITY, Results, Scorecard, save_card, write_results
 from cbm_jax.verdict import Rule
@@ -57,7 +57,8 @@ def audit_model(
 
     Args:
       predict: From uint8 NHWC NumPy images to concept probabilities, or to a pair of those and
-        class probabilities. Its columns must be in the dataset's order.
+        class probabilities. Its columns must be in the dataset's order. A continuous concept, and
+        a regression's label, are in their own units.
       data: Anything that `--data` takes, or a `Dataset`. Its test split must be new to the model,
         so a table needs a `split` column. It may say `test` throughout.
       out: The folder for `results.csv` and `report.html`.
@@ -66,13 +67,15 @@ def audit_model(
       predict_from_concepts: From float32 concept probabilities to class probabilities. It allows
         interventions.
       batch_size: The most images that a function is given at a time.
-      **settings: The data flags, such as `image_size`, and those of `cbm-jax audit`.
+      **settings: The data flags, such as `image_size`; `task`; and those of `cbm-jax audit`.
         `audit_samples` is 200 unless you give it.
 
     Returns:
       That folder.
     """
+    training = TrainSettings(encoder="convnet", task=settings.pop("task", None))
     check_names(settings, (DataSettings, MeasureSettings, AuditSettings, VerdictSettings))
+    data, settings = with_tables(data, settings, RunFolder(out))
     rules = VerdictSettings.pick(settings).rules
     for name in _OURS_ALONE.keys() & settings.keys():
         raise InputError(f"audit_model takes no {name}. Use {_OURS_ALONE[name]}.")
@@ -84,9 +87,7 @@ def audit_model(
     measure, reading = MeasureSettings.pick(settings), DataSettings.pick(settings)
     audit, folder = AuditSettings.pick({"audit_samples": _SAMPLES} | settings), RunFolder(out)
     check_holds_no_models(folder)
-    [(record, dataset), *others] = load_all(
-        data, reading, TrainSettings(encoder="convnet"), [{"makes_splits": False}]
-    )
+    [(record, dataset), *others] = load_all(data, reading, training, [{"makes_splits": False}])
     if others:
         raise InputError("audit_model takes one dataset.")
 
@@ -161,6 +162,8 @@ def score(
     out: str | os.PathLike[str] = ScoreSettings.out,
     logits: bool = False,
     categorical: str | Sequence[str] = (),
+    continuous: str | Sequence[str] = (),
+    task: str = "class",
     encoding: str | None = None,
     **settings: Any,
 ) -> Path:
@@ -173,6 +176,8 @@ def score(
       logits: The predicted concepts are logits.
       categorical: Attributes whose concepts, named like `colour=red`, have one value a sample; or
         `"auto"` for all that do.
+      continuous: Concepts that are numbers. Their truth and predictions are in the same units.
+      task: The kind of label: `"class"`, `"regression"` or `"multilabel"`.
       encoding: That of a table that is not UTF-8.
       **settings: `measures` and `ois_protocol`, as for `audit`.
 
@@ -181,14 +186,13 @@ def score(
     """
     check_names(settings, [MeasureSettings])
     measure, folder = MeasureSettings(**settings), RunFolder(out)
-    reading = {"logits": logits, "categorical": categorical, "encoding": encoding}
+    reading: dict[str, Any] = {"logits": logits, "categorical": categorical, "encoding": encoding}
+    reading |= {"continuous": continuous, "task": task}
     own = ScoreSettings.pick(reading | {"arrays": "given"})
     check_holds_no_models(folder)
 
-    seeds = read_seeds(
-        arrays, logits=own.logits, categorical=own.categorical, encoding=own.encoding
-    )
-    used = measure.record() | {key: getattr(own, key) for key in reading}
+    reading = {key: getattr(own, key) for key in reading}
+    seeds, used = read_seeds(with_tables(arrays, {})[0], **reading), measure.record() | reading
     subjects = (
         _of_arrays(given, Brief(measure, AuditSettings(), seed, examples=seed == 0))
         for seed, given in enumerate(seeds)
@@ -208,7 +212,11 @@ def _of_arrays(given: Supplied, brief: Brief) -> Subject:
     return Subject(
         given.description,
         {"test": test},
-        {"test": Predicted(given.probabilities, given.task)},
+        {
+            "test": Predicted(
+                given.description.schema.as_probabilities(given.probabilities), given.task
+            )
+        },
         dataclasses.replace(brief, audit=every),
         explainers={} if maps is None else {GIVEN: lambda rows, concepts: maps[rows, concepts]},
         task_relevance=given.task_relevance,

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbm_jax.metrics.checks import finite
+from cbm_jax.metrics.checks import finite, probabilities
 from data_pipelines.errors import InputError, listing
+from data_pipelines.tasks import MULTILABEL, checked_labels
 
 _REMEDY = "Write both in the same way, or list the classes in the model's order in class_names."
 
@@ -67,6 +68,23 @@ def as_task(
             )
         return _with_names(true, guesses, scores, names)
     return _from_labels(true, guesses) if scores is None else _from_scores(true, scores)
+
+
+def as_other_task(
+    labels: ArrayLike, predicted: Any, class_names: ArrayLike | None, samples: int, kind: str
+) -> Task:
+    """For a regression, or for several labels and their probabilities."""
+    given = None if class_names is None else as_words(class_names, "class_names").tolist()
+    values, names = checked_labels(labels, given, kind)
+    scores = (
+        None if predicted is None else finite(np.c_[predicted], "predicted_task", "samples, labels")
+    )
+    for name, array in (("labels", np.c_[values]), ("predicted_task", scores)):
+        if array is not None and array.shape != (samples, len(names)):
+            raise InputError(f"{name} must have shape {(samples, len(names))}, got {array.shape}.")
+    if scores is not None and kind == MULTILABEL:
+        probabilities(scores, "predicted_task")
+    return Task(values, scores, names, [])
 
 
 def _column(values: ArrayLike, name: str, samples: int) -> _Column:

@@ -53,7 +53,7 @@ def _for_doubt(
     def images(name: str) -> Iterator[Asking]:
         """Those that show all of them come first. Any that is marked already counts."""
         split = data.splits[name]
-        shown = (split.concepts == 1) & about.placed
+        shown = (about.schema.as_yes_no(split.concepts) == 1) & about.placed
         present, marked = (
             np.stack([x[:, columns[p]].any(1) for p in places], 1) for x in (shown, split.marked)
         )
@@ -86,7 +86,7 @@ def write_to_mark(folder: RunFolder, summary: Summary, datasets: Datasets) -> No
         for asking in itertools.islice(wanted(panel, data), _LISTED):
             split, row = data.splits[asking[0].split], asking[0].row
             label, names = (
-                "".join(data.class_names[split.labels[row] :][:1]),
+                data.description.label_words(split.labels[row]),
                 "; ".join(q.attribute for q in asking),
             )
             rows.append(

@@ -137,12 +137,16 @@ def draw_trials(
     return drawn
 
 
-def guesses_in_turn(classes: Predictor, trial: ExpertPass) -> np.ndarray:
-    """`(turns + 1, samples)`: the class that is guessed after no turn, one turn, and so on."""
+def guesses_in_turn(
+    classes: Predictor,
+    trial: ExpertPass,
+    read: Callable[[np.ndarray], ArrayLike] = lambda said: said.argmax(1),
+) -> np.ndarray:
+    """The classes that are guessed, or what `read` gives, after no turn, one turn, and so on."""
     steps = (
         np.where(trial.turn < done, trial.said, np.nan) for done in range(trial.turn.max() + 2)
     )
-    return np.array([_checked(classes, corrections).argmax(1) for corrections in steps])
+    return np.array([read(_checked(classes, corrections)) for corrections in steps])
 
 
 def _checked(classes: Predictor, corrections: np.ndarray) -> np.ndarray:

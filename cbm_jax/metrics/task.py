@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbm_jax.metrics.auc import weighted_auc
+from cbm_jax.metrics.auc import weighted_auc, weighted_precision
 from cbm_jax.statistics import defined_means, ratio
 from data_pipelines.errors import InputError, suggestion
+from data_pipelines.schema import PRESENT
 
 BINS = 10
 _POSITIVE = ("yes", "true", "positive", "pos", "present", "1", "1.0", "y")
@@ -53,6 +54,28 @@ def diagnostic_statistics(
     return {name: defined_means(values, 1) for name, values in by_class.items()} | {
         "task_calibration_error": np.abs(weights @ gaps).sum(1) / weights.sum(1),
         "task_brier": weights @ errors / weights.sum(1),
+    }
+
+
+def multilabel_statistics(
+    probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Likewise for `(samples, labels)` of 1, 0 or NaN: means over labels, and each one's own."""
+    weights, known = np.asarray(weights, np.float64), ~np.isnan(labels)
+    said, yes, no = (probabilities >= PRESENT) & known, labels == 1, labels == 0
+    right, some = (said == yes) & known, known.any(1)
+    each = {
+        "task_f1": ratio(2 * (weights @ (said & yes)), weights @ said + weights @ yes),
+        "task_auc": weighted_auc(probabilities, labels, weights),
+        "task_average_precision": weighted_precision(probabilities, labels, weights),
+        "task_sensitivity": ratio(weights @ (said & yes), weights @ yes),
+        "task_specificity": ratio(weights @ (~said & no), weights @ no),
+    }
+    return {
+        "task_accuracy": ratio(weights @ right.sum(1), weights @ known.sum(1)),
+        "task_exact_match": ratio(weights @ ((right == known).all(1) & some), weights @ some),
+        **{name: defined_means(values, 1) for name, values in each.items()},
+        **{f"{name}.{j}": own for name, values in each.items() for j, own in enumerate(values.T)},
     }
 
 

@@ -37,12 +37,17 @@ def make_network(
         last = PREDICTORS[predictor].build(architecture)
     else:
         last = own[f"predictor {predictor}"]
-    types = tuple((j, own[f"concept_types {name}"]) for j, name in architecture.own_types)
-    task = TASKS[architecture.task] if architecture.task in TASKS else own["task"]
+    own_types = {j: own[f"concept_types {name}"] for j, name in architecture.own_types}
+    types, name = tuple((dict(number_types(architecture)) | own_types).items()), architecture.task
+    task = TASKS[name].scaled(*architecture.label_scale) if name in TASKS else own["task"]
     network = core.CBM(first, middle, last, architecture.exclusive_groups, types, task)
     if own.modules:
         _check_shapes(network, architecture, width)
     return network
+
+
+def number_types(architecture: Architecture) -> list[tuple[int, core.Continuous]]:
+    return [(j, core.Continuous(mean, std)) for j, mean, std in architecture.scales]
 
 
 def built_in_encoder(architecture: Architecture, outputs: int, head: Any = None) -> nn.Module:

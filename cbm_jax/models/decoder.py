@@ -17,6 +17,7 @@ from cbm_jax.core.model import Variables
 from cbm_jax.core.schema import Schema
 from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.stacking import Stack
+from cbm_jax.registry import TASKS
 from data_pipelines.errors import InputError
 
 
@@ -32,14 +33,18 @@ class Decoder:
     def schema(self) -> Schema:
         return self.network.schema
 
+    def probabilities(self, encoded: np.ndarray) -> np.ndarray:
+        """As `concepts`, but a number too lies between 0 and 1. The audit reads these."""
+        return self.schema.as_probabilities(self.concepts(encoded))
+
     def concepts(self, encoded: np.ndarray) -> np.ndarray:
-        """Probabilities, in float64."""
+        """Probabilities, and numbers in their own units, in float64."""
         if takes_only_logits(self.network.bottleneck, encoded.shape[1]):
             return self.schema.on_host(encoded)
         return self.schema.on_host(self._run("concepts", encoded, None))
 
     def classes(self, encoded: np.ndarray, corrections: np.ndarray | None = None) -> np.ndarray:
-        """Probabilities, in float64."""
+        """Probabilities, or a regression's number, in float64."""
         if self.network.predictor is None:
             return np.zeros((len(encoded), 0))
         return self.network.task_type.on_host(self._run("task", encoded, corrections))
@@ -57,7 +62,8 @@ class Decoder:
 
     def dense_layers(self) -> list[tuple[np.ndarray, np.ndarray]] | None:
         """A built-in predictor's kernels and biases, with a ReLU between; None for any other."""
-        usual = type(self.network.task_type).link is core.TaskType.link
+        kind = self.network.task_type
+        usual = type(kind).link is type(TASKS[kind.kind]).link
         if type(self.network.predictor) is not core.Predictor or not usual:
             return None
         layers = (layer for _, layer in sorted(self.variables["params"]["predictor"].items()))
@@ -83,30 +89,31 @@ def _output(
     return getattr(network.apply(variables, x, corrections=corrections, levels=levels), output)
 
 
-def corrected_guesses(
+def corrected_scores(
     decoders: Sequence[Decoder],
     encoded: Sequence[np.ndarray],
+    labels: np.ndarray,
     trials: Sequence[tuple[np.ndarray, np.ndarray]],
-) -> list[np.ndarray]:
-    """For decoders of one network, each with an `ExpertPass`: the guesses after each turn."""
+) -> np.ndarray:
+    """For decoders of one network, each with an `ExpertPass`: the mean `scored` after each turn."""
     members = zip(decoders, encoded, trials, strict=True)
     stack = Stack.of([(d.variables, d.levels, x, *trial) for d, x, trial in members])
-    guesses = np.asarray(_guesses(decoders[0].network, int(trials[0][1].max()) + 1, stack))
-    if (guesses < 0).any():
+    found = np.asarray(_scores(decoders[0].network, int(trials[0][1].max()) + 1, stack, labels))
+    if np.isnan(found).any():
         raise InputError("The class logits are not finite once concepts are corrected to 0 or 1.")
-    return list(guesses)
+    return found.mean(2, dtype=np.float64)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _guesses(network: core.CBM, turns: int, stack: Stack) -> jax.Array:
+def _scores(network: core.CBM, turns: int, stack: Stack, labels: jax.Array) -> jax.Array:
     def one(member: Any) -> jax.Array:
-        variables, levels, encoded, said, turn = member
+        (variables, levels, encoded, said, turn), kind = member, network.task_type
 
         def after(done: jax.Array) -> jax.Array:
             corrections = jnp.where(turn < done, said, jnp.nan)
             logits = _output(network, "task", variables, levels, encoded, corrections)
             return jnp.where(
-                jnp.isfinite(logits.max(1)), network.task_type.link(logits).argmax(1), -1
+                jnp.isfinite(logits.max(1)), kind.scored(kind.link(logits), labels), jnp.nan
             )
 
         return jax.lax.map(after, jnp.arange(turns + 1))

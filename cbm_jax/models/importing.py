@@ -33,6 +33,7 @@ from cbm_jax.models.own import OwnParts
 from cbm_jax.registry import BOTTLENECKS, ENCODERS
 from data_pipelines.categorical import exclusive_groups
 from data_pipelines.errors import InputError, check_format, listing, suggestion
+from data_pipelines.tasks import CLASS
 
 
 def _check_choice(what: str, value: object, choices: Sequence[str]) -> None:
@@ -165,7 +166,7 @@ def import_model(
             fields=configured.fields,
         )
 
-    if architecture.num_classes == 1:
+    if architecture.num_classes == 1 and architecture.task == CLASS:
         architecture = dataclasses.replace(architecture, num_classes=2)
         tensors = _as_two_classes(tensors, f"predictor.{2 if architecture.hidden else 0}.")
         if class_names is not None and len(class_names) == 1:

@@ -42,7 +42,8 @@ Images = ArrayLike | Sequence[ArrayLike]
 class Prediction:
     """Probabilities: `concepts` is `(images, concepts)`, and `task` is `(images, classes)`.
 
-    A model with no task has no classes.
+    A continuous concept is in its own units, and so is a regression's one column of `task`. A model
+    with no task has no classes.
     """
 
     concepts: np.ndarray
@@ -125,7 +126,7 @@ class Model:
             model of vectors takes `(samples, features)`, or one vector.
           corrections: An intervention, shaped like the concepts: a probability to use in place of
             the model's own, or NaN to leave that concept alone. A 1 for one value of an attribute
-            sets its other values to 0.
+            sets its other values to 0. A continuous concept takes its own units.
         """
         encoded, decoder = encode(self, sized(self, images)), decoder_of(self)
         concepts = decoder.concepts(encoded)
@@ -183,7 +184,8 @@ class Model:
         values, count = np.asarray(given, np.float64), len(self.concept_names)
         if values.ndim != 2 or values.shape[1] != count:
             raise InputError(f"{name} must be (samples, {count}), got {values.shape}.")
-        if not ((values >= 0) & (values <= 1) | unknown_allowed & np.isnan(values)).all():
+        numbers = self.schema.numbers(count) & np.isfinite(values)
+        if not ((values >= 0) & (values <= 1) | numbers | unknown_allowed & np.isnan(values)).all():
             raise InputError(f"{name} must be probabilities, from 0 to 1.")
         for group in self.schema.groups:
             totals, complete = np.nansum(values[:, group], 1), ~np.isnan(values[:, group]).any(1)
@@ -198,6 +200,7 @@ class Model:
 
 def as_encoded(probabilities: np.ndarray, schema: ConceptSchema) -> tuple[np.ndarray, np.ndarray]:
     """The logits of these probabilities, and corrections for those that are exactly 0 or 1."""
+    probabilities = schema.as_probabilities(probabilities)
     exact = np.isin(probabilities, (0, 1))
     logits = schema.logits_of(np.where(exact, 0.5, probabilities))
     return logits.astype(np.float32), np.where(exact, probabilities, np.nan)

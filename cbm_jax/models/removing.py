@@ -50,7 +50,7 @@ class Remover:
             assert self.predict
             return self.predict(filled(images, masks))
         outputs = zip(self.models, heads_of(self.models)(images, masks), strict=True)
-        return np.stack([decoder_of(model).concepts(x) for model, x in outputs])
+        return np.stack([decoder_of(model).probabilities(x) for model, x in outputs])
 
     def features(self, images: np.ndarray, masks: np.ndarray) -> StoredFeatures:
         """What the frozen backbone makes of the images without those regions."""

@@ -26,6 +26,7 @@ class Response(NamedTuple):
 
     `table` is `(samples, options, units)`. A categorical attribute has an option for each value. A
     lone concept's options are evenly spaced probabilities from 0 to 1, with straight lines between.
+    A number's are as `ConceptSchema.from_shares` has them.
     """
 
     columns: tuple[int, ...]
@@ -60,7 +61,9 @@ def owners(decoder: Decoder, encoded: np.ndarray) -> np.ndarray:
     encoded = encoded[np.arange(max(len(_LOW), *map(len, attributes))) % len(encoded)]
 
     def received(raised: np.ndarray) -> np.ndarray:
-        return decoder.representation(encoded, _probe(attributes, raised, len(encoded)))
+        return decoder.representation(
+            encoded, decoder.schema.from_shares(_probe(attributes, raised, len(encoded)))
+        )
 
     # Attribute a is raised in the probes that are the binary digits of a + 1, and then in the
     # others. A unit that belongs to it moves in the first set, and never in the second.
@@ -100,7 +103,7 @@ def responses(decoder: Decoder, encoded: np.ndarray) -> Responses:
         corrections = np.full((count, concepts), min(option / STEPS, 1), np.float32)
         for group in decoder.schema.groups:
             corrections[:, group] = np.arange(len(group)) == min(option, len(group) - 1)
-        return decoder.representation(encoded, corrections)
+        return decoder.representation(encoded, decoder.schema.from_shares(corrections))
 
     most = max(len(columns) if len(columns) > 1 else STEPS + 1 for columns in attributes)
     every, found = np.stack([received(option) for option in range(most)], 1), []

@@ -24,7 +24,7 @@ class Auto(Repair):
             return REWEIGHT
         if architecture.frozen:
             return REFIT
-        return PASTE if marked.located[:, marked.lone].any() else GUIDE
+        return PASTE if marked.located[:, marked.lone & ~marked.numbers].any() else GUIDE
 
 
 AUTO = Auto()

@@ -10,7 +10,7 @@ import numpy as np
 
 from cbm_jax.config.augmentations import AUGMENTATIONS
 from cbm_jax.core import Batch
-from cbm_jax.core.losses import UNKNOWN_LABEL
+from cbm_jax.core.losses import unlabelled
 from cbm_jax.ops.augmentation import augment
 from cbm_jax.repair.base import Cutouts, RegionRepair, Sampler
 from cbm_jax.repair.marked import Marked
@@ -49,7 +49,7 @@ class Erase(RegionRepair):
             concepts = marked.concepts[images] * (1 - painted)
             lost = (painted != 0) & ~marked.lone
             concepts[lost | (lost @ siblings)] = np.nan
-            return usual, Cutouts(images, masks, concepts)
+            return usual, Cutouts(images, masks, marked.in_units(images, concepts))
 
         return sample
 
@@ -63,7 +63,7 @@ class Erase(RegionRepair):
         return Batch(
             batch.inputs.at[edited].set(moved.astype(jnp.uint8)),
             batch.concepts.at[edited].set(concepts),
-            batch.labels.at[edited].set(UNKNOWN_LABEL),
+            unlabelled(batch.labels, edited),
         )
 
 

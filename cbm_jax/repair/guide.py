@@ -29,26 +29,29 @@ class Guide(RegionRepair):
 
     def sampler(self, marked: Marked) -> Sampler:
         choices = np.eye(marked.concepts.shape[1], dtype=np.float32)
+        siblings = marked.description.schema.siblings(len(choices))
 
         def sample(rng: np.random.Generator, usual: np.ndarray) -> tuple[np.ndarray, Cutouts]:
             images, concepts = marked.pick(rng, self.count(len(usual)))
-            return usual, Cutouts(images, marked.masks(images, concepts), choices[concepts])
+            shown, others = choices[concepts], siblings[concepts]
+            values = shown + others
+            undecided = values * others.any(1, keepdims=True) / values.sum(1, keepdims=True)
+            truths = [
+                marked.in_units(images, np.where(values, x, np.nan)) for x in (shown, undecided)
+            ]
+            return usual, Cutouts(images, marked.masks(images, concepts), np.stack(truths, 1))
 
         return sample
 
     def penalty(self, forward: Forward, cutouts: Cutouts) -> jax.Array:
-        images, masks, shown = cutouts
+        images, masks, truths = cutouts  # The last is `(cutouts, 2, concepts)`, with NaN for none.
         # The paint is another image's mean colour, so that it tells nothing of this one.
         paint, inside = jnp.roll(images, 1, 0).mean((1, 2), keepdims=True), masks[..., None]
         outputs = forward(jnp.where(jnp.concatenate([inside, ~inside]), *_twice(images, paint)))
-        others = shown @ outputs.schema.siblings(shown.shape[1])
-        values = shown + others
-        undecided = values * (others.sum(1, keepdims=True) > 0) / values.sum(1, keepdims=True)
-        losses = outputs.schema.cross_entropies(
-            outputs.concepts, jnp.concatenate([shown, undecided])
-        )
+        truth = jnp.concatenate([truths[:, 0], truths[:, 1]])
+        losses = outputs.schema.cross_entropies(outputs.concepts, jnp.nan_to_num(truth))
         # A random crop may have left the region out.
-        [counted] = _twice(values * masks.any((1, 2))[:, None])
+        counted = ~jnp.isnan(truth) & _twice(masks.any((1, 2))[:, None])[0]
         return self.weight * (losses * counted).sum() / len(losses)
 
     @property

@@ -7,8 +7,11 @@ import functools
 import hashlib
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from data_pipelines.dataset import Description, Split
+from data_pipelines.adapting import as_yes_no
+from data_pipelines.dataset import Split
+from data_pipelines.description import Description
 from data_pipelines.marking import choose_images_to_mark
 
 # A region counts as untouched up to the first share of its pixels, and as covered from the second.
@@ -18,21 +21,23 @@ _UNTOUCHED, _COVERED = 0.1, 0.9
 @dataclasses.dataclass(frozen=True, eq=False)
 class Marked:
     description: Description
-    concepts: np.ndarray
+    concepts: np.ndarray  # A number is present where it is above its mean.
     index: np.ndarray  # As `Regions.index`, for present concepts on the allowed images alone.
     bits: np.ndarray
+    values: np.ndarray | None = None  # As the dataset has them, if some are numbers.
 
     @classmethod
     def of(cls, description: Description, train: Split, most: int | None = None) -> Marked:
         """Keeps the regions of `most` images, chosen as for `to_mark.csv`, or else of all."""
+        train = as_yes_no(train, description.schema)
         usable = train.marked & (train.concepts == 1)
         if most is not None and most < usable.any(1).sum():
-            chosen = choose_images_to_mark(usable, train.labels, most)
+            chosen = choose_images_to_mark(usable, train.classes, most)
             usable &= np.isin(np.arange(len(train)), chosen)[:, None]
         index, bits = np.full(usable.shape, -1), np.zeros((0, 0), np.uint8)
         if train.regions:
             index, bits = np.where(usable, train.regions.index, -1), train.regions.bits
-        return cls(description, train.concepts, index, bits)
+        return cls(description, train.concepts, index, bits, train.extras.get("values"))
 
     @functools.cached_property
     def located(self) -> np.ndarray:
@@ -47,6 +52,27 @@ class Marked:
     def lone(self) -> np.ndarray:
         """For each concept, whether it can simply be absent. A categorical one cannot."""
         return self.description.schema.siblings(self.concepts.shape[1]).sum(1) == 0
+
+    @functools.cached_property
+    def numbers(self) -> np.ndarray:
+        return self.description.schema.numbers(self.concepts.shape[1])
+
+    @functools.cached_property
+    def lows(self) -> np.ndarray:
+        """What stands for absent. For a number it is the median of those up to its mean."""
+        lows = np.zeros(len(self.numbers), np.float32)
+        for j in np.flatnonzero(self.numbers & (self.concepts == 0).any(0)):
+            assert self.values is not None
+            lows[j] = np.median(self.values[self.concepts[:, j] == 0, j])
+        return lows
+
+    def in_units(self, images: ArrayLike, labels: np.ndarray) -> np.ndarray:
+        """From 1, 0 or NaN for edited copies of these images to the truth that a model learns."""
+        if self.values is None:
+            return labels
+        rows = np.asarray(images)
+        numbers = np.where(labels == self.concepts[rows], self.values[rows], self.lows)
+        return np.where(self.numbers & ~np.isnan(labels), numbers, labels).astype(np.float32)
 
     def checksum(self) -> str:
         """It does not depend on where the masks are stored, nor on the other splits' regions."""

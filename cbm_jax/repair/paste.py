@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cbm_jax.core import Batch
-from cbm_jax.core.losses import UNKNOWN_LABEL
+from cbm_jax.core.losses import unlabelled
 from cbm_jax.ops.gathering import apart
 from cbm_jax.repair.base import Cutouts, RegionRepair, Sampler
 from cbm_jax.repair.marked import Marked
@@ -35,17 +35,18 @@ class Paste(RegionRepair):
     rotation: float = 10.0
 
     def sampler(self, marked: Marked) -> Sampler:
-        if not marked.located[:, marked.lone].any():
+        yes_no = marked.lone & ~marked.numbers
+        if not marked.located[:, yes_no].any():
             raise InputError(
                 f"--repair={self.name} can teach nothing on {marked.description.name}: only "
-                "categorical attributes are marked, and an image with a patch would show two "
-                "values of one. Use --repair=guide."
+                "categorical attributes or numbers are marked, and an image with a patch would "
+                "show two values of one. Use --repair=guide."
             )
 
         def sample(rng: np.random.Generator, usual: np.ndarray) -> tuple[np.ndarray, Cutouts]:
-            images, concepts = marked.pick(rng, self.count(len(usual)), marked.lone)
+            images, concepts = marked.pick(rng, self.count(len(usual)), yes_no)
             masks = marked.masks(images, concepts)
-            brought = np.where(marked.lone, marked.within(images, masks), np.nan)
+            brought = np.where(yes_no, marked.within(images, masks), np.nan)
             return usual, Cutouts(images, masks, brought.astype(np.float32))
 
         return sample
@@ -59,7 +60,7 @@ class Paste(RegionRepair):
         return Batch(
             batch.inputs.at[edited].set(images),
             batch.concepts.at[edited].set(jnp.where(settled, brought, jnp.nan)),
-            batch.labels.at[edited].set(UNKNOWN_LABEL),
+            unlabelled(batch.labels, edited),
         )
 
     def _moved(self, images: jax.Array, masks: jax.Array, draws: jax.Array) -> jax.Array:

@@ -37,6 +37,7 @@ class _Batch(NamedTuple):
     truth: Any
     edited_truth: Any
     patches: Any
+    lows: Any  # The logit that a number should have outside its region.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +106,8 @@ class Refit(Repair):
             [lessons.without(*c, remover.pixels(m)) for c, m in zip(chosen, masks, strict=True)],
             np.float32,
         )
+        labels = marked.in_units([row for row, _ in chosen], labels)
+        lows = marked.description.schema.standardised(marked.lows)
         attributes = marked.description.schema.attribute_of(len(lessons.targets))[lessons.targets]
         count = min(_BATCH, _MARKS_AN_ATTRIBUTE * max(2, len(set(attributes))))
         patches = functools.lru_cache(512)(lambda row: lessons.patches(row, grid))
@@ -113,9 +116,10 @@ class Refit(Repair):
             rows = marked.pick(rng, count, lessons.targets)[0]
             yield _Batch(
                 np.concatenate([features[usual], edited[edits], features[rows]]),
-                lessons.truth[usual],
+                marked.in_units(usual, lessons.truth[usual]),
                 labels[edits],
                 np.stack([patches(row) for row in rows], 1) if scores_patches(model) else None,
+                lows,
             )
 
     @property
@@ -143,7 +147,9 @@ class Refit(Repair):
         for sign, weight, cells in zip(
             (-1, 1, 1, 1), self.patch_weights, batch.patches & seen[None, ..., None], strict=True
         ):
-            total += weight * _means(jax.nn.softplus(sign * flat), cells.reshape(flat.shape))
+            of_numbers = jnp.square(flat - batch.lows[None]) * (sign > 0)
+            losses = outputs.schema.choose(of_numbers, jax.nn.softplus(sign * flat))
+            total += weight * _means(losses, cells.reshape(flat.shape))
         return total
 
 

@@ -15,6 +15,8 @@ from data_pipelines.errors import listing
 _METRICS = (
     "task_accuracy",
     "task_auc",
+    "task_rmse",
+    "concept_correlation",
     "concept_average_precision",
     "concept_f1",
     "pointing_hit_rate",
@@ -70,5 +72,9 @@ def _check(summary: Summary, panel: Panel, before: Group, after: Group) -> Check
         said.append(
             f"The label's accuracy moved by {100 * paid.mean:+z.1f} "
             f"\N{PLUS-MINUS SIGN} {100 * paid.margin:.1f} points."
+        )
+    if not np.isnan((paid := differences["task_rmse"]).mean):
+        said.append(
+            f"The label's RMSE moved by {paid.mean:+z.3g} \N{PLUS-MINUS SIGN} {paid.margin:.2g}."
         )
     return Check(before, after, concepts, measures, " ".join(said))

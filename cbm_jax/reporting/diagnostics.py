@@ -16,6 +16,7 @@ from cbm_jax.runs.details import (
     TaskPredictions,
 )
 from cbm_jax.statistics import defined_means, ratio
+from data_pipelines.tasks import REGRESSION
 
 MOST_NAMED = 10  # With more classes, a confusion matrix shows no names or counts.
 _RATES = np.linspace(0, 1, 201)
@@ -31,7 +32,7 @@ class Diagnostics(NamedTuple):
 
 
 def diagnostics(group: Group) -> Diagnostics | None:
-    if not (found := group.details(TaskPredictions)):
+    if not (group.data.has_classes and (found := group.details(TaskPredictions))):
         return None
     seeds = [own.predicted_task for own in found]
     labels, positive = found[0].labels, int(found[0].positive_class)
@@ -68,7 +69,7 @@ def rows(found: Diagnostics, names: tuple[str, ...]) -> dict[str, Iterator[tuple
 def figure(panel: Panel) -> Figure | None:
     found = {g.title: each for g in panel.groups if (each := diagnostics(g))}
     if not found:
-        return None
+        return _without_classes(panel)
     drawn, [[roc, calibrated, confused]] = grid(1, 3, 3.2, 3.3)
     for index, (title, own) in enumerate(found.items()):
         roc.plot([0, *_RATES], [0, *own.true_positive_rates], color=colour(index), label=title)
@@ -91,6 +92,32 @@ def figure(panel: Panel) -> Figure | None:
         axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
     _draw_confusion(confused, found[title].confusion, names)
     confused.set(title=f"Confusion, {short(title, 24)}", xlabel="predicted", ylabel="true")
+    return drawn
+
+
+def _without_classes(panel: Panel) -> Figure | None:
+    """Of the first seed: a number against its truth, or the ROC curve of each label."""
+    if not (found := panel.lead.first(TaskPredictions)):
+        return None
+    (drawn, [[axes]]), names = grid(1, 1, 4.2, 4), panel.data.class_names
+    if panel.data.task == REGRESSION:
+        axes.scatter(found.labels, found.predicted_task[:, 0], 9, colour(0), alpha=0.5, lw=0)
+        axes.set(xlabel=f"true {short(names[0], 24)}", ylabel="predicted")
+    else:
+        for j, name in enumerate(names[:MOST_NAMED]):
+            known = ~np.isnan(found.labels[:, j])
+            curve = (
+                task.roc_curve(found.predicted_task[known, j], found.labels[known, j] == 1)
+                if known.any()
+                else ([], [])
+            )
+            axes.plot(*curve, color=colour(j), label=short(name, 24))
+        axes.set(xlabel="1 - specificity", ylabel="sensitivity")
+        axes.legend(fontsize=8, loc="lower right")
+    axes.axline(
+        (middle := float(np.nanmean(found.labels)), middle), slope=1, ls=":", color="black", lw=1
+    )
+    axes.set_title(short(panel.lead.title, 40))
     return drawn
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from cbm_jax.auditing.measure import Term
 from cbm_jax.config.plan import USUAL
-from cbm_jax.reporting.summary import Group, Panel, Spread, Summary
+from cbm_jax.reporting.summary import Group, Panel, Spread, Summary, is_share
 from cbm_jax.runs.details import (
     ConceptPredictions,
     Overlaps,
@@ -59,7 +59,7 @@ class Models:
                 found["concepts"] = concepts.true_concepts
             if task := group.first(TaskPredictions):
                 found["labels"] = task.labels
-            if draws := group.draws("concept_exact_match"):
+            if draws := group.draws("concept_exact_match") or group.draws("concept_rmse"):
                 found["groups"] = draws.size
         return found
 
@@ -100,7 +100,11 @@ class Pair:
         if self.is_paired and a and b:
             paired = Draws(a.values - b.values, count := min(float(a.size), float(b.size)))
             # Where no image differed, the share that do may still be up to three in that many.
-            images = [np.fmax(mean_interval(0, paired.error, count)[1], min(3 / count, 1))]
+            images = [
+                np.fmax(
+                    mean_interval(0, paired.error, count)[1], min(3 / count, 1) * is_share(metric)
+                )
+            ]
         margin = float(np.linalg.norm(np.nan_to_num([*seeds, *images]))) or np.nan
         return Difference(spreads[0].mean - spreads[1].mean, margin)
 

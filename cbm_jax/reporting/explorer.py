@@ -38,7 +38,15 @@ def _model(panel: Panel, group: Group, card: Scorecard) -> dict[str, Any]:
     attributes = zip(schema.attribute_names(names), schema.attributes(len(names)), strict=True)
     images = [None] * len(kept.rows) if kept.images is None else list(map(thumbnail, kept.images))
     samples = zip(kept.rows, images, kept.concepts, strict=True)
+    # A number's slider spans its true values, and its table a wider range.
+    ends = schema.from_shares(np.repeat([[0.0], [1.0]], len(names), axis=1)).T.tolist()
+    spans = np.transpose(
+        [f.reduce(np.r_[concepts.true_concepts, kept.concepts]) for f in (np.fmin, np.fmax)]
+    ).tolist()
+    numbers = schema.numbers(len(names))
     return {
+        "task": panel.data.task,
+        "scale": panel.data.label_scale,
         "title": f"{panel.title}: {group.title}, seed {card.identity['seed']}",
         "classes": panel.data.class_names,
         "layers": [[_packed(kept.kernel[n]), _packed(kept.bias[n])] for n in layers],
@@ -48,6 +56,8 @@ def _model(panel: Panel, group: Group, card: Scorecard) -> dict[str, Any]:
                 "name": name,
                 "columns": columns,
                 "values": [value_name(names[j]) for j in columns] if columns[1:] else None,
+                "ends": ends[columns[0]],
+                "span": spans[columns[0]] if numbers[columns[0]] else None,
                 "units": kept.units[str(place)].tolist(),
                 "options": kept.table[str(place)].shape[1],
                 "table": _packed(kept.table[str(place)]),
@@ -59,8 +69,8 @@ def _model(panel: Panel, group: Group, card: Scorecard) -> dict[str, Any]:
                 "row": int(row),
                 "image": image,
                 "concepts": said.tolist(),
-                "truth": np.nan_to_num(concepts.true_concepts[row], nan=-1).tolist(),
-                "label": int(task.labels[row]),
+                "truth": [None if np.isnan(x) else x for x in concepts.true_concepts[row].tolist()],
+                "label": panel.data.label_words(task.labels[row]) or "none",
             }
             for row, image, said in samples
         ],

@@ -21,8 +21,15 @@ from cbm_jax.runs.details import (
     Training,
 )
 from cbm_jax.runs.scores import Arrays
+from data_pipelines.tasks import REGRESSION
 
-_NOT_IN_OVERVIEW = ("task_calibration_error", "concept_average_precision", "pointing_hit_rate")
+_NOT_IN_OVERVIEW = (
+    "task_calibration_error",
+    "concept_average_precision",
+    "pointing_hit_rate",
+    "task_rmse",
+    "concept_rmse",
+)
 _CURVES = {
     "train_loss": "Training loss",
     "val_loss": "Validation loss",
@@ -210,7 +217,10 @@ def interventions(panel: Panel) -> Figure | None:
     for ax, title, unit in zip(axes, titles, ("concepts", "concepts", "groups"), strict=False):
         low, high = ax.get_ylim()
         ax.set(title=title, xlabel=f"{unit} corrected", ylabel="label correct")
-        ax.set_ylim(min(low, min(high, 1) - 0.02), min(high, 1) + 0.002)
+        if panel.data.task == REGRESSION:
+            ax.set_ylabel("label RMSE")
+        else:
+            ax.set_ylim(min(low, min(high, 1) - 0.02), min(high, 1) + 0.002)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=2)
     return figure
@@ -241,5 +251,7 @@ def training(panel: Panel) -> Figure | None:
             ax.set_yscale("log")
             ax.yaxis.set_major_formatter("{x:g}")
             ax.yaxis.set_minor_formatter("")
+    if panel.data.task == REGRESSION:
+        axes[-1].set_title("Label R\N{SUPERSCRIPT TWO} (validation)")
     figure.legend(loc="outside lower center", ncols=min(len(stages), 5))
     return figure

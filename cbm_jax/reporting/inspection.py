@@ -13,6 +13,7 @@ from cbm_jax.auditing.risks import risks_in_words
 from cbm_jax.reporting.drawing import grid, outline, short, show_image
 from cbm_jax.reporting.matrices import matrix_figure
 from cbm_jax.reporting.text import printable
+from data_pipelines.adapting import as_yes_no
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import listing
 
@@ -30,6 +31,12 @@ def _contents(found: dict[str, Any]) -> list[str]:
             f"The concepts form {len(attributes)} attributes, here with their numbers of values: "
             f"{listing(words, most=30)}."
         )
+    if numbers := found["continuous"]:
+        words = (f"{name} ({own['mean']:.3g}, {own['std']:.3g})" for name, own in numbers.items())
+        lines.append(
+            "These are numbers, here with their means and standard deviations. They count as "
+            f"present above the mean: {listing(words, most=30)}."
+        )
     for kind, what in (("images", "a concept's region"), ("objects", "the whole object's region")):
         if any((counts := found[f"marked_{kind}"]).values()):
             lines.append(f"Images with {what}: {', '.join(f'{n} {s}' for s, n in counts.items())}.")
@@ -43,7 +50,7 @@ def in_words(found: dict[str, Any]) -> str:
     sizes = ", ".join(f"{count} {name}" for name, count in found["samples"].items())
     best = (
         "The best label accuracy that the true concepts allow is "
-        f"{found['best_task_accuracy']:.1%}."
+        f"{found['best_task_accuracy'] or 0:.1%}."
     )
     if found["unique_vector_share"] > 0.2:
         best += (
@@ -51,12 +58,11 @@ def in_words(found: dict[str, Any]) -> str:
             "no other has."
         )
     paragraphs = [
-        f"{found['name']}: {sizes} {inputs}; {len(found['concepts'])} concepts; "
-        f"{len(found['classes']) or 'no'} classes.",
+        f"{found['name']}: {sizes} {inputs}; {len(found['concepts'])} concepts; {found['task']}.",
         *_contents(found),
         f"{found['unknown_share']:.1%} of concept labels are unknown."
         + f" {found['region_share']:.0%} of present concepts have a region." * pixels,
-        *[best] * bool(found["classes"]),
+        *[best] * bool(found["best_task_accuracy"]),
         "",
         "Risks:" if risks else "The labels and splits show no risk.",
         *(f"- {risk}" for risk in risks),
@@ -72,10 +78,10 @@ def correlation_figure(data: Dataset, correlation: np.ndarray) -> Figure:
 
 
 def _show_sample(data: Dataset, row: int, picture: Axes, caption: Axes) -> None:
-    train = data.splits["train"] or data.splits["test"]
+    train = as_yes_no(data.splits["train"] or data.splits["test"], data.description.schema)
     show_image(picture, train.images[row])
     if data.class_names:
-        picture.set_title(short(data.class_names[train.labels[row]], 30), size=9)
+        picture.set_title(short(data.description.label_words(train.labels[row]), 30), size=9)
     if train.objects and train.objects.present[row, 0]:
         outline(picture, train.objects.masks([row], [0])[0], "white")
     present = np.flatnonzero(train.concepts[row] == 1)

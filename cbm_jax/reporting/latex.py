@@ -69,6 +69,8 @@ def summary_table(summary: Summary) -> str:
 def concept_table(summary: Summary) -> str:
     """Each concept's, or each value's, own accuracy in each dataset's leading models."""
     metrics = {"value_f1": "F1", "concept_average_precision": "AP", "concept_auc": "AUC"}
+    metrics |= {"concept_rmse": "RMSE", "concept_correlation": "$r$"}
+    metrics = {m: title for m, title in metrics.items() if summary.panels[0].lead.by_concept(m)}
     blocks = []
     for panel in summary.panels:
         blocks.append([heading(f"{panel.heading}; {panel.lead.title}", len(metrics) + 2)])

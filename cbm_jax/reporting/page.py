@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cbm_jax.auditing.measures.accuracy import ACCURACY, CHOOSING
 from cbm_jax.config.modes import mode_named
 from cbm_jax.registry import ENCODERS, HEADS
 from cbm_jax.reporting import diagnostics, figures, tables
@@ -91,7 +90,7 @@ def write_report(folder: RunFolder, rules: Sequence[Rule] = ()) -> None:
             if (table := tables.concepts(summary, panel))["rows"]
         ],
         choices=tables.choices(summary),
-        choosing=[ACCURACY.terms[metric].title for metric in CHOOSING],
+        choosing=[summary.terms[metric].title for metric in summary.choosing],
         explorer=explorer_data(summary),
         config=config,
         versions=folder.read_stored()["versions"],

@@ -25,7 +25,7 @@ from cbm_jax.runs.scores import D, Score
 from cbm_jax.statistics import Draws, defined_means, margin
 from cbm_jax.verdict import DISTRUST, Rule, Verdict, judge
 from cbm_jax.verdict.rule import OUTCOMES
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 
 
 class Spread(NamedTuple):
@@ -51,6 +51,10 @@ class Spread(NamedTuple):
         count = len(self.values)
         of_seeds = special.stdtrit(count - 1, 0.975) * self.std / count**0.5 if count else np.nan
         return float(np.hypot(*np.nan_to_num([of_seeds, self.sample_margin]))) or np.nan
+
+
+def is_share(metric: str) -> bool:
+    return metric not in glossary() or glossary()[metric].is_share
 
 
 def mean_over(seeds: Any) -> np.ndarray:
@@ -102,7 +106,9 @@ class Group:
         found, draws = Spread(values[~np.isnan(values)]), self.draws(metric, variant)
         if draws is None or split != "test":
             return found
-        return found._replace(sample_margin=float(margin(found.mean, draws.error, draws.size)))
+        return found._replace(
+            sample_margin=float(margin(found.mean, draws.error, draws.size, is_share(metric)))
+        )
 
     def by_concept(self, metric: str, variant: str = "") -> list[Spread]:
         """Empty if the metric was not measured for each concept."""
@@ -112,7 +118,10 @@ class Group:
         sure = [
             (own.error, own.size) for own in each if own.error is not None and own.size is not None
         ]
-        margins = margin(mean_over(values), *mean_over(sure)) if sure else np.nan * values[0]
+        error, size = mean_over(sure) if sure else (np.nan, np.nan)
+        margins = (
+            margin(mean_over(values), error, size, is_share(metric)) if sure else np.nan * values[0]
+        )
         return [Spread(row[~np.isnan(row)], m) for row, m in zip(values.T, margins, strict=True)]
 
     def details(self, kind: type[D]) -> list[D]:
@@ -127,7 +136,11 @@ class Group:
 
     @property
     def prevalence(self) -> np.ndarray | None:
-        return self.mean(ConceptPredictions, lambda own: defined_means(own.true_concepts, 0))
+        numbers = self.data.schema.numbers(len(self.data.concept_names))
+        return self.mean(
+            ConceptPredictions,
+            lambda own: np.where(numbers, np.nan, defined_means(own.true_concepts, 0)),
+        )
 
     @property
     def repair(self) -> str:
@@ -157,7 +170,9 @@ class Group:
     def validation_rank(self) -> tuple[float, ...]:
         """Orders choices of settings: by seeds that trained, then by validation accuracy alone."""
         spreads = [self.spread(name, split="val") for name in CHOOSING]
-        return len(spreads[0].values), *(np.nan_to_num(spread.mean) for spread in spreads)
+        return max(len(spread.values) for spread in spreads), *(
+            np.nan_to_num(spread.mean) for spread in spreads
+        )
 
 
 @dataclasses.dataclass
@@ -241,8 +256,17 @@ class Summary:
         return [group for panel in self.panels for group in panel.groups]
 
     @property
+    def choosing(self) -> list[str]:
+        """The metrics by which this run's settings are chosen."""
+        return [
+            m for m in CHOOSING if any(len(g.spread(m, split="val").values) for g in self.groups)
+        ]
+
+    @property
     def columns(self) -> list[str]:
         """The few metrics that sum a run up, of those that were measured."""
-        two = any(len(panel.data.class_names) == 2 for panel in self.panels)
+        two = any(
+            len(panel.data.class_names) == 2 and panel.data.has_classes for panel in self.panels
+        )
         named = (m for m, term in self.terms.items() if term.column and two >= term.of_two_classes)
         return [m for m in named if any(len(g.headline(m)[0].values) for g in self.groups)]

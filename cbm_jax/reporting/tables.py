@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cbm_jax.auditing.measures.accuracy import CHOOSING
 from cbm_jax.auditing.resampling import DRAWS
 from cbm_jax.metrics.bootstrap import resample_weights
 from cbm_jax.metrics.contributions import concept_contributions
+from cbm_jax.registry import TASKS
 from cbm_jax.reporting.summary import Panel, Summary
 from cbm_jax.runs.details import (
     Marks,
@@ -20,6 +20,7 @@ from cbm_jax.runs.details import (
 from cbm_jax.verdict import Interval
 from data_pipelines.dataset import SPLITS
 from data_pipelines.errors import listing
+from data_pipelines.tasks import REGRESSION
 
 _MOST_CONTRIBUTORS, _MANY_IMAGES = 5, 500
 
@@ -65,7 +66,10 @@ def contributions(panel: Panel) -> list[dict[str, Any]]:
     if not (relevance and task and panel.lead.learned_concepts):
         return []
     classes, names = panel.data.class_names, panel.data.concept_names
-    predicted = task.predicted_task.argmax(1)
+    predicted = TASKS[panel.data.task].explained(task.predicted_task)
+    if panel.data.task == REGRESSION:
+        predicted = task.predicted_task[:, 0] > panel.data.label_scale[0]
+        classes = (f"low {classes[0]}", f"high {classes[0]}")
     weights = resample_weights(len(predicted), groups=task.groups, draws=DRAWS)
     found = concept_contributions(
         relevance.task_relevance[""], predicted, num_classes=len(classes), weights=weights
@@ -107,7 +111,7 @@ def choices(summary: Summary) -> list[dict[str, Any]]:
         {
             "title": f"{panel.title}: {group.title}",
             "settings": [group.cards[0].identity[name] for name in summary.swept],
-            "scores": [group.spread(metric, split="val") for metric in CHOOSING],
+            "scores": [group.spread(metric, split="val") for metric in summary.choosing],
             "chosen": group is best,
         }
         for panel in (summary.panels if summary.swept else ())
@@ -120,7 +124,7 @@ def choices(summary: Summary) -> list[dict[str, Any]]:
 def collapsed_seeds(panel: Panel) -> list[str]:
     """A model that gives every image one class has failed to train, and drags its mean down."""
     said = []
-    for group in panel.groups:
+    for group in panel.groups if panel.data.has_classes else ():
         for card in group.cards:
             found = card.scores.detail(TaskPredictions)
             guesses = np.unique(found.predicted_task.argmax(1)) if found else ()

@@ -56,8 +56,10 @@ def _table(summary: Summary, panel: Panel, metrics: list[str]) -> str:
     for metric in metrics:
         means = [group.headline(metric)[0].mean for group in panel.groups]
         if not np.isnan(means).all():
+            form = ".4g" if metric.endswith("rmse") else "z.3f"
             cells = (
-                "-" if np.isnan(x) else f"{x:.3f}" for x in (panel.lead.headline(metric)[1], *means)
+                "-" if np.isnan(x) else f"{x:{form}}"
+                for x in (panel.lead.headline(metric)[1], *means)
             )
             rows.append([f"  {summary.terms[metric].title}", *cells])
     seeds = len(panel.lead.cards)
@@ -76,11 +78,11 @@ def _confusion(panel: Panel) -> Iterator[str]:
 
 
 def _values(panel: Panel) -> Iterator[str]:
-    named = zip(panel.lead.by_concept("value_f1"), panel.data.concept_names, strict=False)
-    ordered = sorted((spread.mean, name) for spread, name in named if len(spread.values))
-    if ordered:
-        words = listing((f"{name} {f1:.2f}" for f1, name in ordered), most=_MOST_VALUES)
-        yield _filled(f"F1, lowest first: {words}.", "  ")
+    for metric, title in (("value_f1", "F1"), ("concept_correlation", "Correlation")):
+        named = zip(panel.lead.by_concept(metric), panel.data.concept_names, strict=False)
+        if ordered := sorted((spread.mean, name) for spread, name in named if len(spread.values)):
+            words = listing((f"{name} {value:.2f}" for value, name in ordered), most=_MOST_VALUES)
+            yield _filled(f"{title}, lowest first: {words}.", "  ")
 
 
 def _outcomes(panel: Panel) -> str:

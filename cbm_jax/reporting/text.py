@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from cbm_jax.statistics import rounded
+
 
 def printable(text: str) -> str:
     """Keeps a name from a user's file from steering the terminal."""
@@ -29,4 +31,4 @@ def shown_margin(margin: float) -> str:
 
 
 def csv_numbers(*values: float) -> list[float | str]:
-    return ["" if math.isnan(value) else round(value, 6) for value in values]
+    return ["" if math.isnan(value) else rounded(value) for value in values]

@@ -8,22 +8,27 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cbm_jax.config.choosing import preset_for
+import pandas as pd
+
+from cbm_jax.config.choosing import preset_for, task_kind
 from cbm_jax.config.fields import check_names
 from cbm_jax.config.groups import DataSettings, TrainSettings
 from cbm_jax.runs.folder import Config, DataRecord, RunFolder
 from cbm_jax.runs.marks import read_answers, with_answers
 from data_pipelines import sources
 from data_pipelines.adapting import resized
-from data_pipelines.buckets import resolve
+from data_pipelines.buckets import in_bucket, resolve
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import InputError, listing
+from data_pipelines.frames import is_frame, write_frame
 from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.options import Options
 from data_pipelines.progress import log
+from data_pipelines.storage.local import cache_folder
 from data_pipelines.storage.store import open_dataset
 
-Data = str | os.PathLike[str] | Dataset
+Data = str | os.PathLike[str] | Dataset | pd.DataFrame  # Or a Hugging Face `Dataset`.
+_TAKE_TABLES = ("predictor_data", "score_on", "regions")
 
 
 class Loaded(NamedTuple):
@@ -31,20 +36,44 @@ class Loaded(NamedTuple):
     dataset: Dataset
 
 
-def load_dataset(data: str | os.PathLike[str], **settings: Any) -> Dataset:
+def load_dataset(data: Data, **settings: Any) -> Dataset:
     """Draws or reads a dataset, and caches it.
 
     Args:
-      data: Anything that `--data` takes, such as `"poker_cards"` or a table's path.
-      **settings: The data flags, such as `image_size` and `num_samples`; and `preset`.
+      data: Anything that `--data` takes, such as `"poker_cards"` or a table's path; a pandas
+        `DataFrame`; or a Hugging Face `Dataset` or `DatasetDict`.
+      **settings: The data flags, such as `image_size` and `num_samples`; `task`; and `preset`.
         Photographs come at the default backbone's size, which is 224 pixels.
     """
-    preset = TrainSettings(preset=settings.pop("preset", None))
+    preset = TrainSettings.pick({name: settings.pop(name, None) for name in ("preset", "task")})
     check_names(settings, [DataSettings])
-    found = load_all([os.fspath(data)], DataSettings(**settings), preset)
+    data, settings = with_tables(data, settings)
+    found = load_all(
+        [data if isinstance(data, Dataset) else os.fspath(data)], DataSettings(**settings), preset
+    )
     if len(found) > 1:
         raise InputError("load_dataset loads one dataset, so each dial takes one value.")
     return found[0].dataset
+
+
+def with_tables(
+    data: Any, settings: Mapping[str, Any], run: RunFolder | None = None
+) -> tuple[Any, dict[str, Any]]:
+    """With a table's path in place of each frame. A `run` keeps them, so the commands find them."""
+    if run:
+        run.check_is_ours()
+    folder = run.path if run and not in_bucket(run.path) else cache_folder()
+
+    def written(value: Any, has_images: bool = True) -> Any:
+        if type(value) in (list, tuple):
+            return [written(item) for item in value]
+        if not is_frame(value):
+            return value
+        column, root = settings.get("image_column") or "image", settings.get("image_root")
+        return str(write_frame(value, folder, column * has_images, root))
+
+    tables = {n: written(settings[n], n != "regions") for n in _TAKE_TABLES if n in settings}
+    return written(data), {**settings, **tables}
 
 
 def as_list(data: Data | Sequence[Data]) -> list[str | Dataset]:
@@ -52,7 +81,9 @@ def as_list(data: Data | Sequence[Data]) -> list[str | Dataset]:
         data = [part.strip() for part in data.split(",") if part.strip()]
     items = [data] if isinstance(data, str | os.PathLike | Dataset) else list(data)
     if not items or not all(isinstance(item, str | os.PathLike | Dataset) for item in items):
-        raise InputError("data must be a dataset's name, a path, a Dataset, or a list of those.")
+        raise InputError(
+            "data must be a dataset's name, a path, a Dataset, a DataFrame, or a list of those."
+        )
     return [i if isinstance(i, Dataset) else sources.absolute(os.fspath(i)) for i in items]
 
 
@@ -62,6 +93,7 @@ def options_for(spec: str, settings: DataSettings, train: TrainSettings) -> list
     given: dict[str, Any] = dataclasses.asdict(settings) | {
         "image_size": settings.image_size or preset["image_size"],
         "num_samples": settings.num_samples or preset["num_samples"],
+        "task": task_kind(train),
         "patch": preset.get("patch", 0),
         "deck": settings.deck or preset["deck"],
         "backgrounds": settings.backgrounds and os.path.abspath(settings.backgrounds),  # noqa: PTH100

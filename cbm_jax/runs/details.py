@@ -38,6 +38,8 @@ class Pairs(Detail):
       apart: The same on those that show exactly one.
       agreement: A statistic: the correlation of their logits, beyond what their labels explain.
       declared: Whether the user, or the regions, say that they share a place.
+      following: A statistic, in place of the AUCs where either is a number: of what the two truths
+        explain of its logit, the share that is the other's.
     """
 
     prefix = "pairs"
@@ -47,6 +49,7 @@ class Pairs(Detail):
     apart: np.ndarray
     agreement: np.ndarray
     declared: np.ndarray
+    following: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -109,7 +112,7 @@ class Correlations(Detail):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Interventions(Detail):
-    interventions: Arrays  # By policy: the label's accuracy after each turn.
+    interventions: Arrays  # By policy: the task type's headline after each turn.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

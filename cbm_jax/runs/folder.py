@@ -17,9 +17,10 @@ from cbm_jax.config.plan import Experiment
 from cbm_jax.config.records import from_json, to_json
 from cbm_jax.runs.migrations import migrated_config
 from data_pipelines.buckets import children, in_bucket, locate, refuse_mangled_url, resolve
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, check_format, listing
 from data_pipelines.files import read_json, remove_drafts, write_json
+from data_pipelines.frames import WRITTEN
 from data_pipelines.options import Options
 
 FORMAT = 3
@@ -39,7 +40,7 @@ class DataRecord:
     @property
     def folder(self) -> str:
         """The name of the folder that holds it, if it was read from files."""
-        if "/" not in (self.source or ""):
+        if "/" not in (self.source or "") or WRITTEN.search(str(self.source)):
             return ""
         path = Path(str(self.source))
         return path.parent.name if path.suffix else path.name
@@ -119,9 +120,17 @@ class RunFolder:
     def read_config(self) -> Config:
         stored = self.read_stored()
         try:
-            return from_json(Config, migrated_config(stored), self.config_file)
+            config = from_json(Config, migrated_config(stored), self.config_file)
         except (KeyError, TypeError) as error:
             raise InputError(f"{self.config_file} is damaged: {error!r}.") from error
+        return dataclasses.replace(config, datasets=tuple(map(self._found_here, config.datasets)))
+
+    def _found_here(self, record: DataRecord) -> DataRecord:
+        """The table that a frame was written to moves with the run folder."""
+        own = WRITTEN.search(record.source or "")
+        if own and not in_bucket(self.path) and (self.path / own[0]).exists():
+            return dataclasses.replace(record, source=str(self.path / own[0]))
+        return record
 
     def write_config(self, config: Config) -> None:
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}

@@ -18,7 +18,7 @@ from cbm_jax.runs.folder import FORMAT, RunFolder
 from cbm_jax.runs.migrations import migrated_card
 from cbm_jax.runs.scores import Arrays, ByConcept, Detail, Key, Score, Scores, dotted
 from cbm_jax.statistics import Draws
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, read_json, write_csv, write_json
 

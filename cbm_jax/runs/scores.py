@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from cbm_jax.statistics import Draws, Mean, defined_mean, defined_means
+from cbm_jax.statistics import Draws, Mean, defined_mean, defined_means, rounded
 
 Arrays = dict[str, np.ndarray]
 
@@ -52,7 +52,7 @@ class Score:
     @classmethod
     def of(cls, mean: Mean | float, draws: Draws | None = None, chance: float = np.nan) -> Score:
         value, n_undefined = mean if isinstance(mean, tuple) else defined_mean([mean])
-        return cls(round(float(value), 6), int(n_undefined), float(chance), draws)
+        return cls(rounded(float(value)), int(n_undefined), float(chance), draws)
 
     @classmethod
     def of_concepts(

@@ -17,7 +17,7 @@ from cbm_jax.study.adviser import stored_adviser
 from cbm_jax.study.database import Database
 from cbm_jax.study.definition import Study
 from cbm_jax.study.samples import Round, Sample
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError
 from data_pipelines.progress import progress_bar
 

@@ -25,6 +25,7 @@ from data_pipelines.adapting import aligned
 from data_pipelines.dataset import Split
 from data_pipelines.errors import InputError
 from data_pipelines.images.placement import patch_of
+from data_pipelines.tasks import CLASS
 
 
 def prepare(database: Database, study: Study, folder: Path, encoder: Any, bottleneck: Any) -> None:
@@ -49,6 +50,8 @@ def prepare(database: Database, study: Study, folder: Path, encoder: Any, bottle
             raise InputError("A study shows people images, so it cannot use a model of vectors.")
         if not one.class_names:
             raise InputError("A study asks people for a label, so its models need a task.")
+        if one.schema.scales or one.blueprint.network.task_type.kind != CLASS:
+            raise InputError("A study needs a label that is one class, and no continuous concept.")
         if (one.concept_names, one.class_names, one.blueprint.architecture.image_size) != expected:
             raise InputError("The models must share their concepts, classes and image size.")
         if _preparation(one.blueprint) != _preparation(model.blueprint):

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cbm_jax.study.definition import Study
-from data_pipelines.dataset import Description, Split
+from data_pipelines.dataset import Split
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, suggestion
 from data_pipelines.generators import blackjack_rules as rules
 from data_pipelines.images.placement import on_patches, patch_of, prepare_file

@@ -8,20 +8,14 @@ import numpy as np
 
 from data_pipelines.errors import listing
 from data_pipelines.progress import log
+from data_pipelines.schema import ConceptSchema
 
 
-def balance_ratios(concepts: np.ndarray) -> np.ndarray:
-    """Each concept's negatives over its positives; 1 where it lacks either."""
+def balance_ratios(concepts: np.ndarray, schema: ConceptSchema) -> np.ndarray:
+    """Each concept's negatives over its positives; 1 where it lacks either, or is a number."""
     positives, negatives = (concepts == 1).sum(0), (concepts == 0).sum(0)
-    both = (positives > 0) & (negatives > 0)
+    both = (positives > 0) & (negatives > 0) & ~schema.numbers(len(positives))
     return np.where(both, negatives / np.maximum(positives, 1), 1).astype(np.float32)
-
-
-def class_weights(labels: np.ndarray, classes: int) -> tuple[float, ...]:
-    """Under these, each class that occurs counts alike, and the samples' mean weight is 1."""
-    counts = np.bincount(labels, minlength=classes)
-    even = len(labels) / np.count_nonzero(counts)
-    return tuple(np.where(counts > 0, even / counts.clip(min=1), 1).tolist())
 
 
 def warn_of_constant_concepts(concepts: np.ndarray, names: Sequence[str], dataset: str) -> None:

@@ -16,7 +16,7 @@ from cbm_jax.core.bottlenecks import takes_only_logits
 from cbm_jax.core.model import Variables
 from cbm_jax.core.schema import Schema
 from cbm_jax.encoders.patch_head import CONSTANTS
-from cbm_jax.models.assembly import built_in_encoder
+from cbm_jax.models.assembly import built_in_encoder, number_types
 from cbm_jax.models.batching import in_batches
 from cbm_jax.models.frozen import floored_moments, head_alone
 from cbm_jax.ops.compiling import usual_precision
@@ -60,6 +60,7 @@ def patch_start(
         shares = np.nan_to_num(defined_means(concepts, 0), nan=0.5).clip(0.005, 0.995)
         grouped = Schema(network.exclusive).siblings(size).any(1)
         bias = np.where(grouped, np.log(shares), special.logit(shares)).astype(np.float32)
+        bias *= ~network.schema.numbers(size)
         start["params"] = {"encoder": {head.layer: {"bias": bias}}}
     return start
 
@@ -74,7 +75,10 @@ def better_with_whole(
     size, groups = architecture.num_concepts, architecture.exclusive_groups
     head = head_alone(architecture, built_in_encoder(architecture, 2 * size))
     twice = [*groups, *([size + column for column in group] for group in groups)]
-    network, truth = core.CBM(head, core.Sigmoid(), None, twice), np.tile(train.concepts, 2)
+    types = tuple(
+        (j + first, kind) for j, kind in number_types(architecture) for first in (0, size)
+    )
+    network, truth = core.CBM(head, core.Sigmoid(), None, twice, types), np.tile(train.concepts, 2)
     given = patch_start(moments, truth, network, np.arange(2 * size) >= size)
     state = _trainer(network).init(jax.random.key(0), train.inputs[:1], given)
     with progress_bar("Choosing the head", _STEPS) as bar:

@@ -28,6 +28,7 @@ from cbm_jax.models.frozen import (
 from cbm_jax.ops.agreement import gathered, wait_for_all_hosts
 from cbm_jax.runs.hosts import is_primary
 from cbm_jax.runs.trained import BACKBONE_FILE, CHOICE_FILE, MOMENTS_FILE
+from cbm_jax.statistics import defined_means
 from cbm_jax.training.head_choice import better_with_whole, patch_moments, patch_start
 from data_pipelines.dataset import Dataset, Split
 from data_pipelines.files import atomic, read_json, write_json
@@ -155,7 +156,8 @@ def scaled_for(architecture: Architecture, data: Dataset) -> Architecture:
     return dataclasses.replace(architecture, mean=mean, std=std)
 
 
-def true_concepts(split: Split, train: Split) -> np.ndarray:
-    """An unknown concept is shown to the predictor as its share among the known ones."""
-    prior = np.nansum(train.concepts, 0) / np.maximum(np.sum(~np.isnan(train.concepts), 0), 1)
-    return np.where(np.isnan(split.concepts), prior, split.concepts).astype(np.float32)
+def true_concepts(split: Split, data: Dataset) -> np.ndarray:
+    """An unknown concept is shown to the predictor as its mean in the training split."""
+    prior = np.nan_to_num(defined_means(data.splits["train"].concepts, 0))
+    known = np.where(np.isnan(split.concepts), prior, split.concepts)
+    return data.description.schema.standardised(known).astype(np.float32)

@@ -61,8 +61,9 @@ class Job:
                 other = self._named(load_beside(settings.predictor_data, first.record)).dataset
             for needed in (own, other):
                 needed.check_has("train", "val")
-            groups = own.description.exclusive_groups
-            pairs.append((own, aligned(other, own.concept_names, other.class_names, groups)))
+            about = own.description
+            kinds = about.exclusive_groups, about.scales, other.description.task
+            pairs.append((own, aligned(other, own.concept_names, other.class_names, *kinds)))
 
         given = (
             {"data": [own.name for own, _ in pairs]} | data_settings.record() | settings.record()
@@ -149,7 +150,7 @@ class Job:
         with self._board or contextlib.nullcontext():
             for pipeline in self.pipelines:
                 data = pipeline.data
-                concepts = data.splits["train"].concepts
+                concepts = data.description.schema.as_yes_no(data.splits["train"].concepts)
                 warn_of_constant_concepts(concepts, data.concept_names, data.name)
                 pipeline.train()
         refit_predictors(TrainedRun(folder, self.own), [p.predictor_data for p in self.pipelines])

@@ -24,13 +24,16 @@ def judged(
     loss, wrong, right = jax.device_get(_counts(setup, logits, truth, numbers, ratios))
     stage, figures, score = setup.stage, {"val_loss": loss}, loss
     if stage.concept_loss:
-        scored = (~np.isnan(truth.concepts)).any(1).sum()
+        yes_no = np.where(
+            setup.network.schema.numbers(truth.concepts.shape[1]), np.nan, truth.concepts
+        )
+        scored = (~np.isnan(yes_no)).any(1).sum()
         figures["val_concept_exact_match"] = ratio(scored - wrong, scored)
     if stage.task_loss:
-        figures["val_task_accuracy"] = right / len(truth.labels)
+        figures["val_task_accuracy"] = setup.network.task_type.merit(right / len(truth.labels))
     if stage.concept_loss and stage.recipe.keep_best == "concept_auc":
         predicted = setup.network.schema.on_host(np.nan_to_num(logits.concepts, nan=-np.inf))
-        auc = np.array([concept_auc(p, truth.concepts).value for p in predicted])
+        auc = np.array([concept_auc(p, yes_no).value for p in predicted])
         score = np.where(np.isnan(auc), loss, -auc)
     return figures, score
 
@@ -44,11 +47,12 @@ def _counts(
 
     def one(own: Outputs, member: Hyperparameters) -> Any:
         present = own.schema.present(own.schema.probabilities(own.concepts))
-        wrong = ((present != (truth.concepts == 1)) & ~jnp.isnan(truth.concepts)).any(1)
+        wrong = (present != (truth.concepts == 1)) & ~jnp.isnan(truth.concepts)
+        wrong = own.schema.choose(jnp.zeros_like(wrong), wrong).any(1)
         right = (
             None
             if own.task is None
-            else (own.task_type.link(own.task).argmax(1) == truth.labels).sum()
+            else own.task_type.scored(own.task_type.link(own.task), truth.labels).sum()
         )
         return setup.loss(member, ratios)(own, truth), wrong.sum(), right
 

@@ -70,7 +70,10 @@ class Sweep:
         seeds = [member.seed for member in self.members]
         sizes = recipe.batch_size, self.steps_per_block
         feed = Feed(self.train, seeds, *sizes, self.layout, self.stream, sampler=self.sampler)
-        ratios, saved_at = balance_ratios(self.train.concepts), time.monotonic()
+        ratios, saved_at = (
+            balance_ratios(self.train.concepts, setup.architecture.schema),
+            time.monotonic(),
+        )
 
         with (
             in_step() as signals,

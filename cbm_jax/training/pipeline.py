@@ -30,7 +30,6 @@ from cbm_jax.runs.history import History
 from cbm_jax.runs.hosts import is_primary
 from cbm_jax.runs.trained import levels_file
 from cbm_jax.training import programs
-from cbm_jax.training.balance import class_weights
 from cbm_jax.training.callbacks import Callback, Epoch
 from cbm_jax.training.feed import Samples
 from cbm_jax.training.inputs import EncoderInputs, true_concepts
@@ -44,6 +43,7 @@ from data_pipelines.dataset import Dataset, Split
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic
 from data_pipelines.progress import log
+from data_pipelines.tasks import REGRESSION
 
 
 @dataclasses.dataclass
@@ -116,7 +116,7 @@ class Pipeline:
         weights = None
         if stage.recipe.class_balance:
             labels = self._dataset(stage).splits["train"].labels
-            weights = class_weights(labels, architecture.num_classes)
+            weights = network.task_type.balance(labels, architecture.num_classes)
         parts = (optimizer, extra_loss, remat, repair, weights)
         return Setup(network, stage, architecture, steps, *parts)
 
@@ -190,6 +190,8 @@ class Pipeline:
         for row, member in enumerate(chunk.members if self.callbacks and is_primary() else ()):
             values = {name: float(curves[row, epoch]) for name, curves in history.curves.items()}
             figures = {name: value for name, value in values.items() if not np.isnan(value)}
+            if self.predictor_data.description.task == REGRESSION and stage.task_loss and figures:
+                figures["val_task_r2"] = figures.pop("val_task_accuracy", np.nan)
             who = (self.experiment.dataset, stage.name, member, stage.members[member].seed)
             for callback in self.callbacks if figures else ():
                 callback(Epoch(*who, epoch + 1, figures))
@@ -200,7 +202,7 @@ class Pipeline:
         if stage.inputs == "logits":
             logits = self._logits(encoder_stage(stage.repair), split)[chunk.members]
             return Samples(logits, split.concepts, split.labels, by_member=True)
-        values = true_concepts(split, self.predictor_data.splits["train"])
+        values = true_concepts(split, self.predictor_data)
         return Samples(values, split.concepts, split.labels)
 
     def _compute_logits(self, stage_name: str, split: Split) -> np.ndarray:

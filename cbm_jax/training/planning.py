@@ -27,9 +27,10 @@ from cbm_jax.config.presets import (
     vector_preset,
 )
 from cbm_jax.registry import BOTTLENECKS, ENCODERS, PREDICTORS
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.progress import log
+from data_pipelines.tasks import CLASS
 
 _MOST_ADDED_EPOCHS = 200
 _MOST_MEMBER_EPOCHS = 10**7  # Each keeps a point on five curves.
@@ -55,7 +56,11 @@ def plan_experiment(
     settings = with_encoder(settings, data.kind, size) if data.has_pixels else settings
     preset = preset_for(settings, data.kind, size) if data.has_pixels else vector_preset()
     seeds, defaults = settings.seeds or range(preset["seeds"]), preset["stages"]
-    architecture = architecture_for(settings, preset, data, len(predictor_data.class_names))
+    architecture = architecture_for(settings, preset, data, predictor_data)
+    if predictor_data.task != CLASS and (
+        refitted := [p for p in settings.predictor if p in PREDICTORS and PREDICTORS[p].refit]
+    ):
+        raise InputError(f"--predictor={refitted[0]} is for classes. Use --predictor=linear.")
     lone_share = 1 - sum(map(len, data.exclusive_groups)) / len(data.concept_names)
 
     def image_stage(name: str, given: Defaults, concepts: bool, parts: _Parts | None) -> Stage:

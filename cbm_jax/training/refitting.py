@@ -40,7 +40,7 @@ def _received(entry: Entry, model: Model, data: Dataset, name: str) -> Labelled:
     """What the predictor saw of a split in its own stage, but for any augmentation."""
     stage, split = entry.experiment.stage(entry.variant.predictor_stage), data.splits[name]
     if stage.inputs == "concepts":
-        return Labelled(true_concepts(split, data.splits["train"]), split.labels)
+        return Labelled(true_concepts(split, data), split.labels)
     corrections = None
     if name == "train" and stage.recipe.train_interventions:
         rng = np.random.default_rng(stage.members[entry.member].seed)

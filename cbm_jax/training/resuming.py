@@ -76,12 +76,12 @@ class Begun:
         return bool(self.config.experiments) and asked.items() <= stored.items()
 
 
-def _samples(data: Dataset) -> list[tuple[bytes, bytes, tuple[str, ...]]]:
+def _samples(data: Dataset) -> list[tuple[bytes, bytes, str]]:
     return sorted(
         (
             hashlib.sha256(image.tobytes()).digest(),
             np.nan_to_num(row, nan=-1).tobytes(),
-            data.class_names[label : label + 1],
+            data.description.label_words(label),
         )
         for split in data.splits.values()
         for image, row, label in zip(split.images, split.concepts, split.labels, strict=True)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from cbm_jax.auditing.measures.accuracy import CHOOSING
 from cbm_jax.config.commands import SearchSettings
 from cbm_jax.config.groups import DataSettings, ExecutionSettings, TrainSettings
 from cbm_jax.runs.folder import RunFolder
@@ -100,5 +99,5 @@ def _validation_score(run: TrainedRun, entry: Entry) -> float:
     histories = run.histories(entry).values()
     if any(history.best_epoch < 0 for history in histories):
         return 0.0
-    names = [f"val_{metric}" for metric in CHOOSING]
+    names = ("val_task_accuracy", "val_concept_exact_match")
     return float(np.nanmean([h.curves[name][h.best_epoch] for h in histories for name in names]))

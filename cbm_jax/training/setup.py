@@ -55,7 +55,7 @@ class Setup:
     extra_loss: Loss | None = None
     remat: bool = False
     repair: Repair = NONE
-    class_weights: tuple[float, ...] | None = None
+    class_weights: tuple[Any, ...] | None = None
 
     def init(self, member: Hyperparameters, example: jax.Array, given: Variables) -> Carry:
         """`example` is a batch of inputs. Whatever `given` holds replaces random values."""

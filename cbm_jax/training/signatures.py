@@ -22,6 +22,7 @@ from cbm_jax.registry import name_of
 from cbm_jax.training.pipeline import Pipeline
 from cbm_jax.training.setup import Setup
 from data_pipelines.errors import InputError
+from data_pipelines.tasks import CLASS, MULTILABEL
 
 
 def signatures(settings: TrainSettings, pipeline: Pipeline) -> dict[str, str]:
@@ -61,6 +62,8 @@ def _tried_loss(setup: Setup, sample: jax.ShapeDtypeStruct) -> float:
     inputs, outputs = jax.tree.map(_filled, (inputs, outputs))
     concepts = outputs.schema.present(outputs.concepts - 0.5).astype(np.float32)
     labels = jnp.arange(len(inputs)) % max(setup.architecture.num_classes, 1)
+    if (kind := setup.network.task_type.kind) != CLASS:
+        labels = jnp.ones((len(inputs), setup.architecture.num_classes)[: 1 + (kind == MULTILABEL)])
     try:
         value = jnp.asarray(
             jax.jit(setup.extra_loss)(outputs, core.Batch(inputs, concepts, labels))

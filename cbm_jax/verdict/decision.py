@@ -13,7 +13,7 @@ from cbm_jax.runs.scores import Scores
 from cbm_jax.statistics import defined_means, ratio
 from cbm_jax.verdict.evidence import Concept
 from cbm_jax.verdict.rule import DISTRUST, NOT_JUDGED, OUTCOMES, UNSETTLED, Finding, Rule
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cbm_jax.runs.scores import ByConcept, D, Detail, Scores
 from cbm_jax.statistics import Tails, defined_means, mean_interval, ratio, share_interval
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 
 RISK = 0.05  # That any concept of a model is wrongly doubted by a rule, or wrongly cleared by it.
 LEAST_IMAGES = 5
@@ -37,6 +37,14 @@ class Interval(NamedTuple):
         value, error, size = statistic
         low, high = share_interval(value, error, size, tails)
         return cls(value, low, high, size)
+
+    @classmethod
+    def of_correlation(cls, statistic: Any, tails: Tails) -> Interval:
+        """Likewise, on Fisher's scale, and never surer than for normal samples."""
+        value, size = np.clip(statistic[0], -0.999, 0.999), statistic[2]
+        error = np.maximum(statistic[1] / (1 - value**2), 1 / np.sqrt(np.maximum(size - 2, 1)))
+        found = cls.of_mean((np.arctanh(value), error, size), tails)
+        return cls(value, np.tanh(found.low), np.tanh(found.high), size)
 
     @classmethod
     def over_seeds(cls, seeds: Sequence[Interval], high_is_bad: bool) -> Interval:
@@ -66,7 +74,7 @@ class Interval(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Concept:
-    """One yes-or-no concept, or all the values of a categorical attribute.
+    """One yes-or-no or continuous concept, or all the values of a categorical attribute.
 
     Attributes:
       data: The dataset that it was scored on.
@@ -86,6 +94,10 @@ class Concept:
     def name(self) -> str:
         return self.names[self.place]
 
+    @property
+    def is_number(self) -> bool:
+        return self.columns[0] in (scale.column for scale in self.data.scales)
+
     def has(self, need: str | type[Detail]) -> bool:
         return bool(self._by_concept(need) if isinstance(need, str) else self.details(need))
 
@@ -97,8 +109,13 @@ class Concept:
         clearing = RISK / len(self.names)
         return (clearing / tries, clearing) if high_is_bad else (clearing, clearing / tries)
 
-    def interval(self, metric: str, high_is_bad: bool) -> Interval:
-        """Of a metric from 0 to 1. An attribute's values count by their images."""
+    def interval(
+        self,
+        metric: str,
+        high_is_bad: bool,
+        of: Callable[[Any, Tails], Interval] = Interval.of_share,
+    ) -> Interval:
+        """By default, of a metric from 0 to 1. An attribute's values count by their images."""
         seeds = []
         for found in self._by_concept(metric):
             value, error, size = (
@@ -108,7 +125,7 @@ class Concept:
             size = np.where(np.isnan(value), 0, np.nan_to_num(size))
             shares = ratio(size, size.sum())
             pooled = shares @ np.nan_to_num(value), np.linalg.norm(shares * np.nan_to_num(error))
-            seeds.append(Interval.of_share((*pooled, size.sum()), self.tails(high_is_bad)))
+            seeds.append(of((*pooled, size.sum()), self.tails(high_is_bad)))
         return Interval.over_seeds(seeds, high_is_bad).at(()) if seeds else Interval()
 
     def mean(self, metric: str, part: str = "value") -> float:

@@ -2,6 +2,7 @@
 
 1. Removal: the logit falls when the partner's region is taken away.
 2. Parting: the AUC is lower on images that show one of the two than on those with both or neither.
+   Where either is a number, it is following: the logit moves with the other's truth, given its own.
 3. Agreement: the two logits move together more than their labels explain, and their maps are not
    known to lie apart. This cannot tell which of the two leans, so the others overrule it.
 """
@@ -28,9 +29,10 @@ from cbm_jax.verdict.rule import (
 )
 from data_pipelines.errors import listing
 
-LIMITS = {"removal": 0.07, "parting": 0.14, "agreement": 0.4, "overlap": 0.15}
+LIMITS = {"removal": 0.07, "parting": 0.14, "following": 0.2, "agreement": 0.4, "overlap": 0.15}
 GO_TOGETHER = 0.3  # A pair whose labels correlate this much in training must be cleared.
-_SEEMS_SOUND = {"removal": 0.02, "parting": 0.07}  # Under these, agreement is the other's fault.
+# Under the first of these that was measured, agreement is the other's fault.
+_SEEMS_SOUND = {"removal": 0.02, "parting": 0.07, "following": 0.1}
 LEANS = Reason("leans_on_partner", "Leans on {}", 0.9)
 SHARES = Reason("shares_evidence", "Shares evidence with {}", 0.8)
 _WORDS = {
@@ -42,6 +44,10 @@ _WORDS = {
         "AUC lost apart from {}",
         "Where only one of {0} and {1} shows, its AUC is lower by {2:.2f}.",
     ),
+    "following": (
+        "Follows {}",
+        "Of what the two truths explain of {0}, {2:.0%} is that of {1}.",
+    ),
     "agreement": (
         "Agreement with {}",
         "Beyond their labels, the logits of {0} and {1} correlate at {2:.2f}.",
@@ -50,6 +56,7 @@ _WORDS = {
 _RESTS_ON = {
     "removal": "removing regions",
     "parting": "images that part them",
+    "following": "images in which they differ",
     "agreement": "their logits",
 }
 
@@ -70,12 +77,10 @@ def _judge(concept: Concept) -> Iterator[Finding]:
         {name: tried & side(found, LIMITS[name]) for name, found in tests.items()}
         for side in (lambda x, limit: x.low > limit, lambda x, limit: x.high < limit)
     )
-    direct = above["removal"] | above["parting"]
-    cleared = ~direct & (
-        below["removal"] | below["parting"] | below["agreement"] | pairs.declared[own]
-    )
-    removal, parting = (tests[name].value - limit for name, limit in _SEEMS_SOUND.items())
-    seems_sound = np.where(np.isnan(removal), parting, removal) < 0
+    direct = above["removal"] | above["parting"] | above["following"]
+    cleared = ~direct & np.any([pairs.declared[own], *(below[test] for test in _WORDS)], 0)
+    excesses = [tests[name].value - limit for name, limit in _SEEMS_SOUND.items()]
+    seems_sound = np.select([~np.isnan(x) for x in excesses], excesses, np.nan) < 0
     above["agreement"] &= ~direct & ~cleared & ~seems_sound & ~below["overlap"]
 
     def finding(outcome: str, reason: Reason, test: str, cell: tuple[int, ...]) -> Finding:
@@ -107,7 +112,7 @@ def _judge(concept: Concept) -> Iterator[Finding]:
             UNSETTLED, NOT_JUDGED, f"Too few images tell it from {partner}.", partner=partner
         )
         found = finding(UNSETTLED, NOT_JUDGED, made[0], cell) if made else found
-        yield _with_remedy(concept, found, tests["removal"].at(cell), tests["parting"].at(cell))
+        yield _with_remedy(concept, found, {name: test.at(cell) for name, test in tests.items()})
         return
     clearing = [test for test in _WORDS if below[test][closest]]
     yield from (finding(TRUST, NO_FAULT, test, closest) for test in clearing[:1])
@@ -128,16 +133,19 @@ def _best(where: np.ndarray, merit: np.ndarray) -> tuple[int, ...]:
     return divmod(int(np.where(where, np.nan_to_num(merit), -np.inf).argmax()), where.shape[1])
 
 
-def _with_remedy(concept: Concept, found: Finding, removal: Interval, parting: Interval) -> Finding:
-    both = f"{concept.name} and {found.partner}"
-    adding = (
-        f"dd about {parting.more_needed(LIMITS['parting'])} test images of each of {both} alone."
+def _with_remedy(concept: Concept, found: Finding, tests: dict[str, Interval]) -> Finding:
+    both, more = (
+        f"{concept.name} and {found.partner}",
+        {n: tests[n].more_needed(LIMITS[n]) for n in _WORDS},
     )
+    adding = f"dd about {more['following']} test images in which {both} differ."
+    if np.isnan(tests["following"].value):
+        adding = f"dd about {more['parting']} test images of each of {both} alone."
     if not concept.data.has_pixels:
         return found._replace(remedy=f"A{adding}")
-    marks = removal.more_needed(LIMITS["removal"])
     return found._replace(
-        remedy=f"Mark about {marks} more images that show both, or a{adding}", wants_marks=True
+        remedy=f"Mark about {more['removal']} more images that show both, or a{adding}",
+        wants_marks=True,
     )
 
 
@@ -156,7 +164,10 @@ def _tests(
     each = {
         "removal": [Interval.of_mean(found, tails) for found in removals],
         "parting": [_gap(pairs.together[:, own], pairs.apart[:, own], tails) for pairs in seeds],
-        "agreement": [_correlation(pairs.agreement[:, own], tails) for pairs in seeds],
+        "following": [
+            Interval.of_mean(p.following[:, own], tails) for p in seeds if p.following is not None
+        ],
+        "agreement": [Interval.of_correlation(pairs.agreement[:, own], tails) for pairs in seeds],
         "overlap": [Interval.of_share(found, tails) for found in overlaps],
     }
     return {
@@ -176,14 +187,6 @@ def _gap(together: np.ndarray, apart: np.ndarray, tails: Tails) -> Interval:
     above = np.hypot(high - value, second.value - second.low)
     gap = value - second.value
     return Interval(gap, gap - below, gap + above, second.size)
-
-
-def _correlation(statistic: np.ndarray, tails: Tails) -> Interval:
-    """On Fisher's scale, and never surer than for normal samples."""
-    value, size = statistic[0].clip(-0.999, 0.999), statistic[2]
-    error = np.maximum(statistic[1] / (1 - value**2), 1 / np.sqrt(np.maximum(size - 2, 1)))
-    found = Interval.of_mean((np.arctanh(value), error, size), tails)
-    return Interval(value, np.tanh(found.low), np.tanh(found.high), size)
 
 
 PARTNERS = Rule("partners", _judge, (Pairs,), measure="shortcuts")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.examples import Example, Picture, Source
 from data_pipelines.generators import blackjack_rules as rules
 from data_pipelines.generators.blackjack_rules import Hand

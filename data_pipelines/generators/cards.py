@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError
 from data_pipelines.examples import Example, Picture, Source
 from data_pipelines.generators import hands

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from data_pipelines.dataset import SPLITS, Description
+from data_pipelines.dataset import SPLITS
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError
 from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.files import read_json

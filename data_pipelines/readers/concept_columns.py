@@ -46,6 +46,7 @@ class Concepts(NamedTuple):
     groups: Groups
     regions: list[RegionColumn]
     notes: list[str]
+    numbers: list[int]  # The columns of the continuous ones.
 
 
 def read_concepts(
@@ -57,15 +58,23 @@ def read_concepts(
     """
     categorical, expected = options.categorical, options.concept_names
     columns_of = {i: table.at(i) for i, name in enumerate(table.header) if key(name) not in taken}
-    numbers = [set(map(number, set(cells))) - {None} for cells in columns_of.values()]
+    continuous = _continuous(table, taken, options)
+    numbers = [
+        set(map(number, set(cells))) - {None}
+        for i, cells in columns_of.items()
+        if i not in continuous
+    ]
     signed = {-1, 0, 1} not in numbers and {-1, 0} not in numbers  # Beside 0, -1 means unsure.
     auto, named = AUTO in categorical, _named(table, taken, categorical)
     owners = region_owners([name for name in table.header if name])
     concepts: dict[str, np.ndarray] = {}
     notes: list[str] = []
-    others, encoded, offered = {}, [], []
+    others, encoded, offered, numeric = {}, [], [], []
     for index, cells in columns_of.items():
         name = table.header[index]
+        if index in continuous:
+            concepts[name] = table.number_column(name)
+            continue
         meaning = {cell: truth(cell) for cell in set(cells)}
         words = {cell.casefold() for cell in meaning if meaning[cell] is None}
         # Beside other words, as in `absent`, `typical` and `atypical`, it is an attribute's value.
@@ -94,11 +103,13 @@ def read_concepts(
             raise table.error(
                 odd[0],
                 f"column {name!r} is mostly yes or no, but holds {cells[odd[0]]!r}. Write 1, 0 or "
-                "a blank, name the column in --categorical, or leave it out with --ignore_columns.",
+                "a blank, name the column in --categorical or --continuous, or leave it out with "
+                "--ignore_columns.",
             )
         else:
             others[index] = name
             offered += [name] * fits
+            numeric += [name] * _looks_measured(name, cells)
 
     if len(concepts) > MAX_CONCEPTS:
         raise InputError(
@@ -110,7 +121,7 @@ def read_concepts(
     if not concepts:
         raise InputError(
             f"{table.path} has no concept column: one that holds only 0/1, true/false or yes/no. "
-            f"{_offer(offered)}".strip()
+            + " ".join(_offers(offered, numeric))
         )
     values = np.stack(list(concepts.values()), axis=1)
     for name, columns in attributes.items():
@@ -143,8 +154,24 @@ def read_concepts(
     if left := [name or f"column {i + 1}" for i, name in others.items()]:
         kinds = "yes or no, or categorical" if auto else "yes or no"
         notes.append(f"Columns left out, not being {kinds}: {listing(left, most=30)}.")
-    notes += [_offer(offered)] * bool(offered)
-    return Concepts(tuple(concepts), values, tuple(groups), regions, notes)
+    notes += _offers(offered, numeric)
+    places = [list(concepts).index(table.header[index]) for index in continuous]
+    return Concepts(tuple(concepts), values, tuple(groups), regions, notes, places)
+
+
+def _continuous(table: Table, taken: Collection[str], options: Options) -> set[int]:
+    for name in options.continuous:
+        if table.find(name) is None:
+            hint = suggestion(name, table.header)
+            raise InputError(f"--continuous: {table.path} has no column {name!r}. {hint}")
+        if key(name) in (*taken, *map(key, options.categorical)):
+            raise InputError(f"--continuous: the column {name!r} is ignored or has another use.")
+    return {index for index in map(table.find, options.continuous) if index is not None}
+
+
+def _looks_measured(name: str, cells: Sequence[str]) -> bool:
+    values = {number(cell) for cell in set(cells) if cell.casefold() not in BLANK}
+    return len(values) > 2 and None not in values and not _BOOKKEEPING.search(key(name))
 
 
 def _other_notation(cells: set[str], signed: bool) -> dict[str, float | None] | None:
@@ -173,10 +200,17 @@ def _named(table: Table, taken: Collection[str], categorical: Sequence[str]) -> 
     return {key(name) for name in categorical if name != AUTO}
 
 
-def _offer(names: Sequence[str]) -> str:
-    flag = shlex.quote(f"--categorical={','.join(names)}")
-    advice = f"For concepts that take one of several values, add {flag} or --categorical=auto."
-    return advice if names else ""
+def _offers(categorical: Sequence[str], continuous: Sequence[str]) -> list[str]:
+    advice = (
+        "For concepts that take one of several values, add {} or --categorical=auto.",
+        "For concepts that are numbers, add {}.",
+    )
+    flags = {"categorical": categorical, "continuous": continuous}.items()
+    return [
+        words.format(shlex.quote(f"--{flag}={','.join(names)}"))
+        for words, (flag, names) in zip(advice, flags, strict=True)
+        if names
+    ]
 
 
 def _looks_categorical(name: str, cells: Sequence[str], labels: Sequence[str]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from data_pipelines.errors import InputError, listing
@@ -59,3 +59,17 @@ class PathMatcher:
                 "name"
             )
         return best[0]
+
+
+def without_namesakes(meant: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Of the names that fit one file, those in another folder are dropped if one is in its own.
+
+    >>> without_namesakes({"a/1.png": "/data/a/1.png", "b/1.png": "/data/a/1.png"})
+    {'a/1.png': '/data/a/1.png', 'b/1.png': None}
+    """
+    folder = {name: _parts(name)[1:2] for name in (*meant, *filter(None, meant.values()))}
+    claimed = {file for name, file in meant.items() if file and folder[name] == folder[file]}
+    return {
+        name: None if file in claimed and folder[name] not in ((), folder[file]) else file
+        for name, file in meant.items()
+    }

@@ -14,6 +14,7 @@ from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.readers.array_files import read_arrays
 from data_pipelines.readers.spelling import canonical
 from data_pipelines.readers.tables import Table, key, number, read_table, truth
+from data_pipelines.tasks import CLASS, MULTILABEL
 
 _PREDICTED = " predicted"
 _ARRAY_SUFFIXES = (".npy", ".pt", ".pth", ".pkl", ".mat", ".h5", ".safetensors")
@@ -21,25 +22,38 @@ Column = tuple[str, np.ndarray, np.ndarray]  # A concept's name, truth and predi
 
 
 def read_predictions(
-    path: Path, categorical: Sequence[str] = (), encoding: str | None = None
+    path: Path,
+    categorical: Sequence[str] = (),
+    encoding: str | None = None,
+    continuous: Sequence[str] = (),
+    task: str = CLASS,
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Returns arrays under the names that `cbm_jax.score` takes, and notes for the user."""
     if path.suffix.lower() in _ARRAY_SUFFIXES:
         raise InputError(f"{path} is not an npz file or a table. Save the arrays with np.savez.")
     if path.suffix.lower() == ".npz":
         return read_arrays(path), []
-    return _from_table(read_table(path, ["label"], encoding=encoding), categorical)
+    if task == MULTILABEL:
+        raise InputError(f"{path} is a table. Give several labels as arrays, in an npz file.")
+    return _from_table(
+        read_table(path, ["label"], encoding=encoding), categorical, continuous, task
+    )
 
 
 def _from_table(
-    table: Table, categorical: Sequence[str]
+    table: Table, categorical: Sequence[str], continuous: Sequence[str], task: str
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     concepts: list[Column] = []
     used = {"label", f"label{_PREDICTED}", ""}
     for column in table.header:
         if key(column).endswith(_PREDICTED) and key(column) not in used:
             partner = _partner(table, column)
-            concepts += _concepts(table, partner, column, categorical)
+            if partner in continuous:
+                concepts.append(
+                    (partner, table.number_column(partner), table.number_column(column))
+                )
+            else:
+                concepts += _concepts(table, partner, column, categorical)
             used |= {key(partner), key(column)}
     group = next((c for c in table.header if key(c) in {"group", "groups"} - used), None)
     unused = [column for column in table.header if key(column) not in used and column != group]
@@ -58,6 +72,8 @@ def _from_table(
     columns = [name for name in ("label", "label_predicted") if table.find(name) is not None]
     cells, _ = canonical([cell for name in columns for cell in table.filled_column(name)])
     labels = np.reshape(cells, (len(columns), -1))
+    if task != CLASS:
+        labels = np.stack(list(map(table.number_column, columns)))
     arrays |= dict(zip(("labels", "predicted_task"), labels, strict=False))
     if group:
         arrays["groups"] = np.array(canonical(table.column(group))[0])
@@ -87,7 +103,7 @@ def _concepts(table: Table, true: str, predicted: str, categorical: Sequence[str
     )
     one_value = key(predicted) != key(true) + _PREDICTED
     if not (one_value or chosen or (is_text and AUTO in categorical)):
-        wanted = "1, 0 or a blank (or be named in --categorical)"
+        wanted = "1, 0 or a blank (or be named in --categorical or --continuous)"
         truths = table.parsed_column(true, truth, wanted)
         return [(true, truths, table.parsed_column(predicted, number, "a number"))]
 

@@ -10,7 +10,7 @@ from data_pipelines.files import read_json
 from data_pipelines.images.marking import Mark
 from data_pipelines.images.shapes import check_pixels
 from data_pipelines.readers import box_table, coco, label_studio, xml_regions, yolo_labels
-from data_pipelines.readers.matching import PathMatcher
+from data_pipelines.readers.matching import PathMatcher, without_namesakes
 from data_pipelines.readers.region_names import Named, Owners, region_key
 
 
@@ -20,11 +20,15 @@ def read_regions_file(
     """The regions of each of `files` that has any, and notes on what was left out."""
     find, marks = PathMatcher(files), dict[str, list[Mark]]()
     strangers, unknown = dict[str, None](), dict[str, None]()
-    for image, name, shape, where in _shapes(path, owners, radius):
+    shapes, meant = list(_shapes(path, owners, radius)), dict[str, str | None]()
+    for image, _, _, where in shapes:
         try:
-            file = find(image)
+            meant[image] = meant[image] if image in meant else find(image)
         except InputError as error:
             raise InputError(f"{where}: {error}.") from error
+    meant = without_namesakes(meant)
+    for image, name, shape, _ in shapes:
+        file = meant[image]
         if region_key(name) not in owners:
             unknown[name] = None
         elif file is None:

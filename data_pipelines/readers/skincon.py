@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError
 from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.images import SUFFIXES

@@ -8,18 +8,22 @@ import dataclasses
 import functools
 import io
 import itertools
+import json
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from data_pipelines.errors import InputError, import_extra, listing
+from data_pipelines.readers.embedded import extracted
 from data_pipelines.readers.text import read_bytes, read_text
 from data_pipelines.schema import MAX_CONCEPTS
+from data_pipelines.storage.local import cache_folder
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
@@ -115,6 +119,22 @@ class Table:
                 )
         return np.array([meaning[cell] for cell in cells])
 
+    def number_column(self, name: str) -> np.ndarray:
+        """A blank is NaN."""
+        commas = [cell for cell in self.column(name) if "," in cell]
+        if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+            raise self.error(
+                self.column(name).index(commas[0]),
+                f"in column {name!r}, the comma of {commas[0]!r} could part thousands or begin a "
+                "fraction. Write 1234 or 1.234.",
+            )
+
+        def parse(cell: str) -> float | None:
+            value = float("nan") if cell.casefold() in BLANK else number(cell)
+            return None if abs(value or 0) > 1e30 else value
+
+        return self.parsed_column(name, parse, "a number, with no unit").astype(np.float32)
+
     def where(self, row: int) -> str:
         return f"{self.path}, {self.places[row]}"
 
@@ -163,9 +183,20 @@ def _parquet(path: Path) -> Table:
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from error
     _check_width(path, columns.num_columns)
-    texts = [["" if v is None else str(v) for v in c.to_pylist()] for c in columns.columns]
+    cells = arrow_cells(columns, cache_folder() / "images")
+    texts = [["" if v is None else str(v) for v in column] for column in cells]
     places = [f"row {i + 1}" for i in range(columns.num_rows)]
     return Table(path, _of_cells(pd.DataFrame(texts, cleaned(columns.column_names), places).T))
+
+
+def arrow_cells(table: Any, images: Path) -> Iterator[list[Any]]:
+    """Each column of an Arrow table, with Hugging Face's classes by name and images as files."""
+    about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+    features = about.get("info", {}).get("features", {})
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        classes = isinstance(kind := features.get(name), dict) and kind.get("names")
+        cells = (extracted(cell.as_py(), images) for cell in column)
+        yield list(map(dict(enumerate(classes)).get, cells) if classes else cells)
 
 
 def _kind(cell: str) -> str:

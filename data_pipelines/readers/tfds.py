@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from data_pipelines.arrays import as_concept_names, as_concepts
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, check_format, listing
 from data_pipelines.examples import Example, Picture, Source
 from data_pipelines.files import read_json

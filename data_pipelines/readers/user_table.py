@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from data_pipelines.copies import merged_groups
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.options import Options
 from data_pipelines.readers.concept_columns import Concepts, read_concepts
 from data_pipelines.readers.grouping import by_column, by_likeness, group_columns
+from data_pipelines.readers.label_columns import label_columns, read_labels
 from data_pipelines.readers.paths import FileFinder
 from data_pipelines.readers.region_columns import read_regions
-from data_pipelines.readers.spelling import canonical, in_order
+from data_pipelines.readers.spelling import canonical
 from data_pipelines.readers.split_tables import SPLIT_WORDS, read_folder, tables_in
 from data_pipelines.readers.tables import Table, key, number, read_table
 from data_pipelines.readers.vectors import beside, joined, read_vectors
 from data_pipelines.splitting import SPLITS, assign_splits, group_numbers, rarest_concepts
-
-_NO_VALUE = re.compile(r"nan|inf|n/a|null|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
+from data_pipelines.tasks import CLASS, MULTILABEL, scales_of, strata_of
 
 
 def read(path: Path, options: Options) -> Source:
     ignored = set(map(key, options.ignore_columns))
 
-    names_label = options.label_column != Options.label_column
+    named_labels = label_columns(options)
 
     def read_one(file: Path) -> Table:
         advice = "Name other columns with --image_column and --label_column, or give --vectors."
+        if "," in options.label_column and options.task != MULTILABEL:
+            advice = "For several labels, pass --task=multilabel."
         needs_images = not options.vectors and not beside(file)
-        required = [options.image_column] * needs_images + [options.label_column] * names_label
+        required = [options.image_column] * needs_images + named_labels
         return read_table(file, required, advice, options.encoding)
 
     table, by_file = read_folder(path, read_one, ignored) if path.is_dir() else (read_one(path), [])
@@ -46,13 +47,12 @@ def read(path: Path, options: Options) -> Source:
 
     split_column = optional(options.split_column, "split")
     group_column = optional(options.group_column, "group")
-    label_column = optional(options.label_column if names_label else None, options.label_column)
-    special = (options.image_column, label_column, split_column, group_column)
+    columns = named_labels or list(filter(None, [optional(None, options.label_column)]))
+    special = (options.image_column, *columns, split_column, group_column)
     taken = ignored | {key(name) for name in special if name}
-    labelled = table.column(label_column) if label_column else ()
-    concepts = read_concepts(table, taken, labelled, options)
-    labels, class_names, label_notes = _labels(table, label_column, options.letter_case)
-    strata = labels if class_names else rarest_concepts(concepts.values)
+    concepts = read_concepts(table, taken, table.column(columns[0]) if columns else (), options)
+    labels, class_names, label_notes = read_labels(table, columns, options)
+    strata = strata_of(labels, options.task) if class_names else rarest_concepts(concepts.values)
 
     root = Path(options.image_root or (path if by_file else path.parent)).expanduser()
     if not root.is_dir():
@@ -79,7 +79,7 @@ def read(path: Path, options: Options) -> Source:
         Example(
             Photo(images[row], regions[row]),
             concepts.values[row],
-            int(labels[row]),
+            labels[row].tolist(),
             str(splits[row]),
             table.places[row],
             {} if numbers is None else {"group": int(numbers[row])},
@@ -93,8 +93,10 @@ def read(path: Path, options: Options) -> Source:
     if repeated := [image.name for image, count in Counter(images).items() if count > 1]:
         notes.append(f"Images that are listed more than once: {listing(repeated)}.")
     train = splits == "train"
-    if train.any() and (unseen := _unseen(concepts, class_names, labels, train)):
+    classes = labels if options.task == CLASS else np.zeros(len(table), int)
+    if train.any() and (unseen := _unseen(concepts, class_names, classes, train)):
         notes.append(f"Never seen in training, so not learnable: {listing(unseen)}.")
+    scales, label_scale = scales_of(concepts.values, concepts.numbers, labels, options.task, splits)
     description = Description(
         path.resolve().name if by_file else path.stem,
         concepts.names,
@@ -103,6 +105,9 @@ def read(path: Path, options: Options) -> Source:
         features=0 if vectors is None else vectors.shape[1],
         notes=tuple(notes),
         exclusive_groups=concepts.groups,
+        scales=scales,
+        task=options.task,
+        label_scale=label_scale,
     )
     return Source(description, examples)
 
@@ -156,33 +161,6 @@ def _unseen(
         *(f"the class {class_names[c]!r}" for c in np.setdiff1d(labels, labels[train])),
         *(concepts.names[j] for group in concepts.groups for j in group if not seen[j]),
     ]
-
-
-def _labels(
-    table: Table, column: str | None, letter_case: str | None
-) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
-    if column is None:
-        note = (
-            "There is no label column, so only the concepts are learned. If a column holds the "
-            "classes, name it with --label_column."
-        )
-        return np.zeros(len(table), int), (), [note]
-    cells, merged = canonical(table.filled_column(column), letter_case, f"{table.path}, {column!r}")
-    if len(set(cells)) == 1:
-        raise InputError(
-            f"{table.path} needs at least two classes, and has only {cells[0]!r}. To learn the "
-            f"concepts alone, pass --ignore_columns={column}."
-        )
-    for name in dict.fromkeys(cells):
-        if _NO_VALUE.fullmatch(name):
-            raise table.error(cells.index(name), f"the label {name!r} is not a class.")
-    index = {name: i for i, name in enumerate(in_order(cells))}
-    notes = [f"Labels read in another spelling: {listing(merged)}."] if merged else []
-    for name in (name for name in index if name in ("NA", "?", "-")):
-        notes.append(f"The label {name!r} is read as a class. Remove its rows if it means unknown.")
-    if lone := [repr(name) for name, count in Counter(cells).items() if count == 1]:
-        notes.append(f"Classes with one image each, which may be slips: {listing(lone)}.")
-    return np.array([index[cell] for cell in cells]), tuple(index), notes
 
 
 def _given_splits(table: Table, column: str | None, by_file: list[str]) -> np.ndarray | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.examples import Example, Photo, Source
 from data_pipelines.images import SUFFIXES as IMAGE_SUFFIXES

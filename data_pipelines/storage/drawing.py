@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import joblib
 
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError
 from data_pipelines.examples import Example, Picture, Recipe
 from data_pipelines.progress import progress_bar

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from data_pipelines.dataset import SPLITS, Dataset, Description
+from data_pipelines.dataset import SPLITS, Dataset
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.examples import Example, Photo, Picture, Source
 from data_pipelines.files import read_json, write_json
@@ -161,7 +162,7 @@ def _write_split(
         np.array([e.concepts for e in examples], np.float32).reshape(
             -1, len(description.concept_names)
         ),
-        np.array([example.label for example in examples], np.int32),
+        description.as_labels([example.label for example in examples]),
         indices
         | {key: np.array([row[key] for row in extras]) for own in extras[:1] for key in own},
     )

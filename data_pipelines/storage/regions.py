@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from data_pipelines.regions import Drawn, Regions, index_regions
 
 

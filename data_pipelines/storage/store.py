@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from data_pipelines.buckets import in_bucket
-from data_pipelines.dataset import SPLITS, Dataset, Description, Split
+from data_pipelines.dataset import SPLITS, Dataset, Split
+from data_pipelines.description import Description
 from data_pipelines.errors import InputError, check_format
 from data_pipelines.files import atomic, read_json, write_json
 from data_pipelines.limits import check_disk

@@ -14,6 +14,7 @@ from data_pipelines.files import write_csv
 from data_pipelines.images.masks import surrounds
 from data_pipelines.progress import progress_bar
 from data_pipelines.regions import OBJECT
+from data_pipelines.tasks import CLASS
 
 TABLE = "labels.csv"
 _OWN_COLUMNS = ("image", "label", "split", "group")
@@ -54,6 +55,12 @@ def _write_image(
     return files
 
 
+def _cells(values: np.ndarray) -> list[str]:
+    return [
+        "" if np.isnan(x) else np.format_float_positional(x, trim="-") for x in np.ravel(values)
+    ]
+
+
 def write_table(data: Dataset, folder: Path) -> None:
     """A categorical attribute keeps its `attribute=value` columns, for `--categorical` to join."""
     splits, masked = data.splits, _mask_columns(data)
@@ -69,17 +76,23 @@ def write_table(data: Dataset, folder: Path) -> None:
     else:
         vectors = np.concatenate([split.inputs for split in splits.values()])
         np.save((folder / TABLE).with_suffix(".npy"), vectors)
+    by_class = data.description.task == CLASS
     rows, columns = [], list(masked.values())
     with progress_bar(f"Writing {data.name}", sum(map(len, splits.values()))) as bar:
         for name, split in splits.items():
             for i in range(len(split)):
                 stem = f"{name}_{i:05d}"
                 files = _write_image(split, i, folder, stem, columns) if data.has_pixels else []
-                label = data.class_names[split.labels[i] :][:1]
+                label = (
+                    data.class_names[split.classes[i] :][:1]
+                    if by_class
+                    else _cells(split.labels[i])
+                )
                 group = [split.extras[column][i] for column in grouped]
-                values = ["" if np.isnan(value) else int(value) for value in split.concepts[i]]
+                values = _cells(split.concepts[i])
                 rows.append([*files[:1], *label, name, *group, *values, *files[1:]])
                 bar.update()
-    header = ["image"] * data.has_pixels + ["label"] * bool(data.class_names)
+    header = ["image"] * data.has_pixels
+    header += ["label"] * bool(data.class_names) if by_class else data.class_names
     header += ["split", *grouped, *data.concept_names]
     write_csv(folder / TABLE, [*header, *masked], rows)

@@ -17,6 +17,7 @@ from PIL import Image
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import InputError, import_extra
 from data_pipelines.progress import progress_bar
+from data_pipelines.tasks import CLASS
 
 FORMAT = 3
 OWN_FEATURES = ("image", "concepts", "label", "regions", "region_of_concept", "object")
@@ -41,9 +42,10 @@ def library() -> Iterator[Any]:
 
 def write_tfds(data: Dataset, folder: Path) -> None:
     """Builds `folder/NAME/1.0.0`, for `tfds.data_source(NAME, data_dir=folder)`."""
-    if not data.has_pixels:
+    if not data.has_pixels or data.description.scales or data.description.task != CLASS:
         raise InputError(
-            f"{data.name} holds vectors, which only --format=table and --format=stored can write."
+            f"{data.name} holds vectors, numbers or several labels, which only --format=table and "
+            "--format=stored can write."
         )
     count, size = len(data.concept_names), data.description.image_size
 

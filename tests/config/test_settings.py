@@ -7,7 +7,7 @@ from cbm_jax.config.groups import ClusterSettings, TrainSettings
 from cbm_jax.config.plan import Experiment
 from cbm_jax.config.records import from_json, to_json
 from cbm_jax.training.planning import plan_experiment
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 
 
 def plan(kind="poker_cards", samples=7000, **settings):

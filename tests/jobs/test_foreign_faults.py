@@ -83,7 +83,7 @@ def test_regions_of_training_images_are_not_called_test(tmp_path):
         images, concepts, splits=splits, boxes=boxes, concept_names=list("0123")
     )
     rows = audited(read_lamps, data, tmp_path, measures="saliency")
-    assert {row["split"] for row in rows if row["metric"].startswith("relevance")} == {"train"}
+    assert {row["split"] for row in rows if row["metric"].startswith("relevance")} == {"train+val"}
 
 
 def test_large_logits_keep_their_order_and_come_back():

@@ -16,7 +16,7 @@ from cbm_jax.encoders.weights import to_state_dict
 from cbm_jax.models import frozen
 from cbm_jax.models.assembly import as_encoder
 from cbm_jax.training.planning import plan_experiment
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 from tests.support import assert_close
 from tests.tiny_encoders import random_variables, tiny
 

@@ -1,6 +1,7 @@
 """Where weights come from, and what tells that they or a module have changed."""
 
 import functools
+import hashlib
 import http.server
 import threading
 from collections.abc import Callable
@@ -45,7 +46,11 @@ def test_a_hub_name_with_shards_a_commit_or_a_slip(tmp_path):
             file = tmp_path / self.path.rpartition("/")[2]
             content = file.read_bytes() if known and file.exists() else b""
             self.send_response(200 if content else 404)
-            headers = {"X-Repo-Commit": COMMIT, "ETag": file.name, "Content-Length": len(content)}
+            headers = {
+                "X-Repo-Commit": COMMIT,
+                "ETag": hashlib.sha1(content).hexdigest(),
+                "Content-Length": len(content),
+            }
             headers |= (
                 {} if content else {"X-Error-Code": "EntryNotFound" if known else "RepoNotFound"}
             )
@@ -117,7 +122,7 @@ def test_a_named_network_is_pretrained_for_photographs(name):
 def test_naming_the_small_network_changes_no_recipe_and_nothing_is_mirrored():
     named, small = (preset_for(TrainSettings(encoder=e), "images", 64) for e in ("convnet", None))
     assert named == small
-    assert not AUGMENTATIONS[named["stages"]["concepts"]["augmentation"]].flip
+    assert not AUGMENTATIONS[named["stages"]["concepts"]["augmentation"]].flip_left_right
 
 
 def test_a_tokenizer_that_asks_for_lower_case(tmp_path):

@@ -11,7 +11,7 @@ from cbm_jax.runs.details import Examples
 from cbm_jax.runs.results import Results, Scorecard
 from cbm_jax.runs.scores import Score, Scores
 from cbm_jax.statistics import Draws
-from data_pipelines.dataset import Description
+from data_pipelines.description import Description
 
 DATA = Description("birds", ("a", "b"), ("x", "y"), (8, 8))
 USUAL = {"dataset": "birds", "scored_on": "birds", "mode": "joint", "bottleneck": "sigmoid"}

@@ -3,7 +3,7 @@
 import pytest
 
 from cbm_jax.study.database import Database
-from tests.browsing import PHONE, point_on, press, press_track
+from tests.browsing import PHONE, drag, point_on, press
 from tests.study.simulated import Simulated
 from tests.study.test_browser_faults import begin
 from tests.study.visiting import choose, expect, join, logged, onward
@@ -87,7 +87,7 @@ def test_late_pictures_late_advice_and_a_double_tap(labelling, serve, new_page):
             held.append(route) if "intervention" in route.request.post_data else route.continue_()
         ),
     )
-    press_track(page.locator("#slider1"), 0.5)
+    drag(page.locator("#slider1"), 0.9)
     while not held:
         page.wait_for_timeout(20)
     button = page.locator("button.main")

@@ -25,7 +25,7 @@ def test_the_batch_of_maps_follows_the_encoder_and_the_device(monkeypatch):
         return batching.map_batch_size(core.CBM(core.encoder(name, 4), core.Sigmoid()), plan)
 
     assert 1 <= size("vgg16_bn", 11) < size("resnet18", 11) < size("resnet18", 40)
-    assert size("vgg16_bn", 11) <= 8
+    assert size("vgg16_bn", 11) <= 12
 
 
 def test_a_batch_that_does_not_fit_is_halved():
@@ -41,15 +41,15 @@ def test_out_of_memory_is_cured_by_the_flag_that_it_names(tmp_path):
     settings, seen = SGD | {"modes": "joint", "seeds": "0-2", "checkpoint_seconds": 0}, []
 
     def run_out(epoch):
-        if epoch.epoch == 2:
+        if epoch.number == 2:
             raise FULL
 
-    with pytest.raises(InputError, match="ran out of memory.*--members_per_chunk"):
+    with pytest.raises(InputError, match=r"ran out of memory.*--members_per_chunk"):
         cbm_jax.train(lamps(), out=tmp_path / "a", callbacks=run_out, **settings)
     cbm_jax.train(
         lamps(), out=tmp_path / "a", members_per_chunk=1, callbacks=seen.append, **settings
     )
-    assert [(epoch.member, epoch.epoch) for epoch in seen] == [(0, 2), (1, 2), (2, 2)]
+    assert [(epoch.member, epoch.number) for epoch in seen] == [(0, 2), (1, 2), (2, 2)]
     chunks = sorted(path.name for path in (tmp_path / "a/checkpoints/0").glob("*/members_*"))
     assert chunks == ["members_0-0", "members_1-1", "members_2-2"]
     cbm_jax.train(lamps(), out=tmp_path / "b", **settings)

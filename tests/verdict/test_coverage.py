@@ -7,7 +7,8 @@ from cbm_jax.auditing.measures.accuracy import ACCURACY
 from cbm_jax.auditing.subject import Brief, Predicted, Subject
 from cbm_jax.config.groups import AuditSettings, MeasureSettings
 from cbm_jax.statistics import share_interval
-from data_pipelines.dataset import Description, Split
+from data_pipelines.dataset import Split
+from data_pipelines.description import Description
 
 
 def few_positives(rng):

@@ -5,34 +5,32 @@ from __future__ import annotations
 import numpy as np
 
 from cbm_jax.auditing.measure import RIGHT, Measure, Step, Term
+from cbm_jax.auditing.measures import label
 from cbm_jax.auditing.measures.explorer import EXPLORER
 from cbm_jax.auditing.subject import Subject
-from cbm_jax.core.task import CLASS
 from cbm_jax.metrics import concept_accuracy, concept_exact_match
 from cbm_jax.metrics.accuracy import concept_statistics, value_statistics
-from cbm_jax.metrics.task import positive_class
+from cbm_jax.metrics.numbers import number_statistics
 from cbm_jax.runs.details import (
     ConceptPredictions,
-    TaskPredictions,
 )
 from cbm_jax.runs.scores import Arrays, Score, Scores
 from cbm_jax.statistics import Draws, Mean, defined_mean, defined_means
+from data_pipelines.errors import listing
 
-CHOOSING = ("task_accuracy", "concept_exact_match")  # On validation, these pick among settings.
-
-
-_BY_CLASS = ("task_f1", "task_balanced_accuracy", "task_auc", "task_sensitivity")
+# On validation, these pick among settings. A run has one of each pair, or neither.
+CHOOSING = ("task_accuracy", "task_r2", "concept_exact_match", "concept_correlation")
 _OF_VALUES = ("concept_auc", "concept_average_precision", "value_f1")  # The rest are of attributes.
 
 
 def _statistics(subject: Subject, predicted: np.ndarray, split: str, weights: np.ndarray) -> Arrays:
-    given = predicted, subject.splits[split].concepts, subject.schema, weights
+    given = predicted, subject.yes_no(split), subject.schema, weights
     return concept_statistics(*given) | value_statistics(*given)
 
 
 def _concepts(subject: Subject) -> Scores:
-    true, bootstrap, groups = subject.test.concepts, subject.bootstrap, subject.schema.groups
-    scores = Scores.of(ConceptPredictions(subject.concepts.astype(np.float32), true))
+    true, bootstrap, groups = subject.yes_no(), subject.bootstrap, subject.schema.groups
+    scores = Scores()
     columns, prevalence = subject.schema.attribute_of(true.shape[1]), defined_means(true, 0)
     once, commonest = (
         np.ones((1, len(true))),
@@ -81,58 +79,59 @@ def _concepts(subject: Subject) -> Scores:
             score = score.but(concept_accuracy(subject.concepts, true, exclusive=groups))
         scores.add(metric, score)
     for split in subject.predicted.keys() - {"test"}:
-        predicted, truth = subject.predicted[split].concepts, subject.splits[split].concepts
+        predicted, truth = subject.predicted[split].concepts, subject.yes_no(split)
         for metric, values in _statistics(
             subject, predicted, split, np.ones((1, len(truth)))
         ).items():
             scores.add(metric, defined_mean(values), split=split)
         for measure in (concept_accuracy, concept_exact_match):
             scores.add(measure.__name__, measure(predicted, truth, exclusive=groups), split=split)
-    return Scores.joined([scores, _of_own_types(subject)])
+    return scores
 
 
 def _of_own_types(subject: Subject) -> Scores:
     scores, size, found = Scores(), subject.concepts.shape[1], dict[str, np.ndarray]()
+    said, true = subject.values()
     for columns, kind in (
         subject.model.blueprint.network.schema.typed(size) if subject.model else ()
     ):
-        known = np.ix_(~np.isnan(subject.test.concepts[:, columns[0]]), columns)
-        for name, value in kind.metrics(
-            subject.concepts[known], subject.test.concepts[known]
-        ).items():
+        known = np.ix_(~np.isnan(true[:, columns[0]]), columns)
+        for name, value in kind.metrics(said[known], true[known]).items():
             found.setdefault(name, np.full(size, np.nan))[list(columns)] = value
     for name, values in found.items():
         scores.add(name, Score.of_concepts(values))
     return scores
 
 
-def _task(subject: Subject) -> Scores:
-    assert subject.task is not None
-    labels, bootstrap, names = (
-        subject.test.labels,
-        subject.bootstrap,
-        subject.description.class_names,
+def _numbers(subject: Subject) -> Scores:
+    scores, bootstrap = Scores(), subject.bootstrap
+    scores.keep(ConceptPredictions(subject.values()[0].astype(np.float32), subject.values()[1]))
+    if not subject.numbers.any():
+        return scores
+
+    def measured(
+        predicted: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+    ) -> Arrays:
+        truth, once = np.where(subject.numbers, truth, np.nan), np.ones((1, len(truth)))
+        found = number_statistics(predicted, truth, once if weights is None else weights)
+        return {f"concept_{name}": found[name] for name in ("rmse", "mae", "correlation")}
+
+    said, true = subject.values()
+    found, guessed = (
+        measured(said, true),
+        measured(np.broadcast_to(defined_means(true, 0), true.shape), true),
     )
-    kind = subject.model.blueprint.network.task_type if subject.model else CLASS
-    usual = subject.splits.get("train", subject.test).labels
-    positive = positive_class(names, subject.brief.measure.positive_class, usual)
-    groups = bootstrap.units if bootstrap.count() < len(labels) else None
-    scores = Scores.of(TaskPredictions(subject.task.astype(np.float32), labels, positive, groups))
-
-    def measured(task: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        found = kind.metrics(task, labels, np.ones((1, len(labels))), positive)
-        return {metric: value.item() for metric, value in found.items()}
-
-    for split, (_, task) in subject.predicted.items():
-        for metric, value in measured(np.asarray(task), subject.splits[split].labels).items():
-            scores.add(metric, value, split=split)
-    shares = np.bincount(labels, minlength=len(names)) / len(labels)
-    chance = measured(np.broadcast_to(shares, subject.task.shape), labels)
-    counts = [bootstrap.count(labels == label) for label in np.unique(labels)]
-    balanced = min(bootstrap.count(), min(counts) * (len(counts) - 1) or len(labels))
-    for metric, values in kind.metrics(subject.task, labels, bootstrap.weights, positive).items():
-        draws = Draws(values, balanced if metric in _BY_CLASS else bootstrap.count())
-        scores.add(metric, Score.of(scores.value(metric), draws, chance[metric]))
+    known = np.array([bootstrap.count(~np.isnan(column)) for column in true.T])
+    for metric, values in measured(said, true, bootstrap.weights).items():
+        draws = Draws(values, known, bootstrap.count())
+        scores.add(metric, Score.of_concepts(found[metric][0], draws, guessed[metric][0]))
+    for split in subject.predicted.keys() - {"test"}:
+        for metric, values in measured(*subject.values(split)).items():
+            scores.add(metric, defined_mean(values), split=split)
+    names = listing(np.array(subject.description.concept_names)[subject.numbers], most=4)
+    scores.skipped[f"Accuracy, F1, AUC and leakage of {names}"] = (
+        "they have no meaning for a number"
+    )
     return scores
 
 
@@ -144,74 +143,21 @@ def undefined_scores() -> Scores:
     """For a member that diverged before it had any weights to keep."""
     scores = Scores()
     for split in ("val", "test"):
-        for metric in reversed(CHOOSING):
+        for metric in ("concept_exact_match", "task_accuracy"):
             scores.add(metric, Mean(np.nan, 1), split=split)
     return scores
 
 
 ACCURACY = Measure(
     (
-        Step("", _concepts),
-        Step("Task accuracy", _task, ("label", "task"), of_encoder=False),
+        Step("", _concepts, ("yes_no",)),
+        Step("", _numbers),
+        Step("", _of_own_types),
+        label.STEP,
         EXPLORER,
     ),
     {
-        "task_accuracy": Term(
-            RIGHT,
-            "Label correct",
-            "The share of images given the right class.",
-            "1",
-            column="label",
-        ),
-        "task_auc": Term(
-            RIGHT,
-            "Label AUC",
-            "How often an image of a class scores higher for it than one of another class. With "
-            "more than two classes, it is the mean over them.",
-            "1",
-            column="label AUC",
-        ),
-        "task_sensitivity": Term(
-            RIGHT,
-            "Label sensitivity",
-            "The share of the positive class that is found. With more than two classes, it is the "
-            "mean over them.",
-            "1",
-            column="sensitivity",
-            of_two_classes=True,
-        ),
-        "task_specificity": Term(
-            RIGHT,
-            "Label specificity",
-            "The share of the other class that is not taken for the positive one. With more than "
-            "two classes, it is the mean over them.",
-            "1",
-            column="specificity",
-            of_two_classes=True,
-        ),
-        "task_calibration_error": Term(
-            RIGHT,
-            "Label calibration error",
-            "The mean gap between a probability and how often it comes true, in ten equal bins. "
-            "It is that of the positive class, or with more than two that of the predicted one.",
-            "0",
-            column="calibration error",
-        ),
-        "task_brier": Term(
-            RIGHT,
-            "Label Brier score",
-            "The squared error of the positive class's probability, or its sum over all classes.",
-            "0",
-            headline=False,
-        ),
-        "task_f1": Term(RIGHT, "Label F1", "The F1 of each class, averaged over classes.", "1"),
-        "task_balanced_accuracy": Term(
-            RIGHT,
-            "Label balanced accuracy",
-            "The recall of each class, averaged over classes.",
-            "1",
-            headline=False,
-        ),
+        **label.TERMS,
         "concept_exact_match": Term(
             RIGHT,
             "All concepts correct",
@@ -267,6 +213,32 @@ ACCURACY = Measure(
             "1",
             0.5,
             by_concept=True,
+        ),
+        "concept_rmse": Term(
+            RIGHT,
+            "Concept RMSE",
+            "The root of a continuous concept's mean squared error, in its own units.",
+            "0",
+            column="concept RMSE",
+            by_concept=True,
+            is_share=False,
+        ),
+        "concept_mae": Term(
+            RIGHT,
+            "Concept MAE",
+            "The mean size of a continuous concept's error, in its own units.",
+            "0",
+            headline=False,
+            is_share=False,
+        ),
+        "concept_correlation": Term(
+            RIGHT,
+            "Concept correlation",
+            "Pearson's correlation of a continuous concept's predictions with its truth.",
+            "1",
+            column="concept r",
+            by_concept=True,
+            is_share=False,
         ),
     },
 )

@@ -23,7 +23,9 @@ def _samples(subject: Subject) -> Scores:
         return Scores()
     assert subject.model and subject.task is not None and subject.encoded is not None
     test = subject.test
-    wrong = np.flatnonzero(subject.task.argmax(1) != test.labels)
+    wrong = np.argsort(
+        subject.task_type.merit(subject.task_type.scored(subject.task, test.labels)), kind="stable"
+    )
     spread = np.random.default_rng(0).permutation(len(test))[:_EXPLORED]
     rows = np.array(list(dict.fromkeys([*spread[:-3], *wrong[:3], *spread[-3:]]))[:_EXPLORED])
     try:
@@ -31,7 +33,7 @@ def _samples(subject: Subject) -> Scores:
     except InputError as error:
         return Scores(skipped={"The explorer": str(error)})
     images = test.images[rows] if subject.description.has_pixels else None
-    return Scores.of(Explorer(rows, subject.concepts[rows], images=images, **tables))
+    return Scores.of(Explorer(rows, subject.values()[0][rows], images=images, **tables))
 
 
 EXPLORER = Step("", _samples, ("label", "model"), of_encoder=False)

@@ -37,7 +37,7 @@ def _likeness(
 
 def _oracle(subject: Subject) -> Oracle:
     """It depends on the truth alone, so the models of a run share it."""
-    true = np.asarray(subject.test.concepts, np.float32)
+    true = np.asarray(subject.yes_no(), np.float32)
     return _oracle_of(true.tobytes(), true.shape, subject.schema)
 
 
@@ -85,7 +85,7 @@ def _oracle_impurity(subject: Subject) -> Scores:
 
 
 def _niche_impurity(cohort: Cohort) -> list[Scores]:
-    true, groups = cohort[0].test.concepts, cohort[0].schema.groups
+    true, groups = cohort[0].yes_no(), cohort[0].schema.groups
     found = [Scores() for _ in cohort]
     each = niche_impurities([s.concepts for s in cohort], true, [s.seed for s in cohort], groups)
     for scores, niches in zip(found, each, strict=True):
@@ -94,14 +94,14 @@ def _niche_impurity(cohort: Cohort) -> list[Scores]:
 
 
 def _information(subject: Subject) -> Scores:
-    scores, predicted, true, seed = Scores(), subject.concepts, subject.test.concepts, subject.seed
-    if subject.description.class_names:
+    scores, predicted, true, seed = Scores(), subject.concepts, subject.yes_no(), subject.seed
+    if subject.description.has_classes:
         task = metrics.concept_task_leakage(predicted, true, subject.test.labels, seed=seed)
         scores.add("ctl", Score.of_concepts(task.by_concept))
     groups = subject.schema.groups
     between = metrics.interconcept_leakage(predicted, true, seed=seed, exclusive=groups)
     scores.add("icl", Score.of_concepts(between.by_concept))
-    actual, guessed = metrics.pearson(true), metrics.pearson(predicted, true)
+    actual, guessed = metrics.pearson(subject.values()[1]), metrics.pearson(*subject.values())
     scores.keep(Correlations(actual, guessed))
     scores.update(_likeness(subject, "correlation_ssim", actual, guessed, 2))
     return scores
@@ -109,8 +109,8 @@ def _information(subject: Subject) -> Scores:
 
 OIS = Measure(
     (
-        Step("Leakage", _oracle_impurity, ("samples",)),
-        Step("", _impurity_of_vectors, ("label", "samples", "model"), of_encoder=False),
+        Step("Leakage", _oracle_impurity, ("samples", "yes_no")),
+        Step("", _impurity_of_vectors, ("label", "samples", "model", "yes_no"), of_encoder=False),
     ),
     {
         "ois": Term(
@@ -136,7 +136,7 @@ OIS = Measure(
     },
 )
 NIS = Measure(
-    (Step("Leakage", _niche_impurity, ("samples",), of_cohort=True),),
+    (Step("Leakage", _niche_impurity, ("samples", "yes_no"), of_cohort=True),),
     {
         "nis": Term(
             LEAKS,
@@ -148,7 +148,7 @@ NIS = Measure(
     },
 )
 INFORMATION = Measure(
-    (Step("Leakage", _information, ("samples",)),),
+    (Step("Leakage", _information, ("samples", "yes_no")),),
     {
         "ctl": Term(
             LEAKS,

@@ -78,15 +78,22 @@ def _control(subject: Subject) -> Scores:
     values = random_concepts(features, architecture.num_concepts, subject.seed)
     train, val, test = map(Labelled, values, (split.labels for split in splits))
 
-    network: Any = core.CBM(None, core.Logit(), model.blueprint.network.predictor)
+    network: Any = core.CBM(
+        None, core.Logit(), model.blueprint.network.predictor, task_type=(kind := subject.task_type)
+    )
     if name in PREDICTORS and (refit := PREDICTORS[name].refit):
         variables = {"params": {"predictor": refit(train, val, architecture.num_classes)}}
     else:
         batches = (core.Batch(part.inputs, None, part.labels) for part in (train, val))
         variables = _trained(network, jax.random.key(subject.seed), *batches)
-    right = np.argmax(network.apply(variables, test.inputs).task, 1) == test.labels
-    draws = subject.bootstrap.mean(right.astype("f"))
-    scores.add("task_accuracy_random_concepts", Score.of(float(np.mean(right)), draws))
+    scored = kind.scored(
+        kind.on_host(np.asarray(network.apply(variables, test.inputs).task)), test.labels
+    )
+    draws = subject.bootstrap.mean(scored)
+    score = Score.of(
+        kind.summed(scored.mean(dtype=float)), draws._replace(values=kind.summed(draws.values))
+    )
+    scores.add(f"{kind.headline}_random_concepts", score)
     return scores
 
 
@@ -98,7 +105,14 @@ RANDOM_CONCEPTS = Measure(
             "Label correct from random concepts",
             "The same kind of predictor, trained on as many random projections of the features as "
             "there are concepts. If it does as well, label accuracy says nothing of the concepts.",
-        )
+        ),
+        "task_rmse_random_concepts": Term(
+            RIGHT,
+            "Label RMSE from random concepts",
+            "The error of the same kind of predictor, trained on as many random projections of the "
+            "features as there are concepts.",
+            is_share=False,
+        ),
     },
 )
 SPARSITY = Measure(

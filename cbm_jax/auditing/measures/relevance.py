@@ -18,14 +18,14 @@ from data_pipelines.errors import InputError
 
 
 def _task_relevance(subject: Subject) -> Scores:
-    scores, true = Scores(), subject.test.concepts
+    scores, true = Scores(), subject.yes_no()
     if subject.task_relevance is not None:
         scores.add("task_relevance_iou", metrics.task_relevance_iou(subject.task_relevance, true))
         scores.keep(Relevance({"": subject.task_relevance}))
     if subject.model is None:
         return scores
     assert subject.encoded is not None and subject.task is not None
-    decoder, classes = decoder_of(subject.model), subject.task.argmax(1)
+    decoder, classes = decoder_of(subject.model), subject.task_type.explained(subject.task)
     scores.keep(kept := Relevance({}))
     for variant, rule in (("", "lrp0"), ("z_plus", "z_plus")):
         try:

@@ -163,7 +163,7 @@ def _examples(subject: Subject) -> Scores:
     shown = subject.found if GIVEN in subject.explainers else test.concepts == 1
     if regions is not None and (shown & regions.present).any():
         shown = shown & regions.present
-    rows, concepts = example_pairs(shown, test.labels)
+    rows, concepts = example_pairs(shown, test.classes)
     if not len(rows):
         return Scores(skipped={"Saliency maps": "no concept is present in the test split"})
     images = None if test.images is None else test.images[rows]

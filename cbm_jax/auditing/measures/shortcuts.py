@@ -9,7 +9,7 @@ from cbm_jax.auditing.resampling import score_of
 from cbm_jax.auditing.subject import Subject
 from cbm_jax.metrics.accuracy import concept_statistics
 from cbm_jax.metrics.bootstrap import as_weights
-from cbm_jax.metrics.pairs import pair_statistics
+from cbm_jax.metrics.pairs import number_pair_statistics, pair_statistics
 from cbm_jax.metrics.shortcuts import (
     class_lookup,
     concept_auc_within_class,
@@ -38,17 +38,17 @@ def _within_class(subject: Subject) -> Scores:
 def _from_training_labels(subject: Subject) -> Scores:
     scores, train, test, schema = Scores(), subject.splits["train"], subject.test, subject.schema
     weights, count = subject.bootstrap.weights, subject.bootstrap.count()
-    lookup = class_lookup(train.concepts, train.labels, test.labels, exclusive=schema.groups)
-    found = concept_statistics(lookup, test.concepts, schema, as_weights(weights, len(test)))
+    lookup = class_lookup(train.concepts, train.classes, test.classes, exclusive=schema.groups)
+    found = concept_statistics(lookup, subject.yes_no(), schema, as_weights(weights, len(test)))
     columns = schema.attribute_of(lookup.shape[1])
-    for name in ("f1", "accuracy") if subject.description.class_names else ():
+    for name in ("f1", "accuracy") if subject.description.has_classes else ():
         values = found[f"concept_{name}"]
         score = Score.of_concepts(values[0], Draws(values[1:], count, count), columns=columns)
         scores.add(f"class_lookup_{name}", score)
     partners = np.asarray(
         subject.brief.partners or usual_partners(train.concepts, exclusive=schema.groups)
     )
-    recall = recall_beside(subject.concepts, test.concepts, partners, schema.groups, weights)
+    recall = recall_beside(subject.concepts, subject.yes_no(), partners, schema.groups, weights)
     scores.add("recall_with_partner", score_of(recall.together, count, partner=partners))
     scores.add("recall_without_partner", score_of(recall.alone, count, partner=partners))
     return scores
@@ -61,17 +61,28 @@ def _pairs(subject: Subject) -> Scores:
     closeness = np.where(attribute[:, None] == attribute, -1, np.abs(correlation))
     others = np.argsort(-closeness, axis=1, kind="stable")[:, : min(size, _MOST_OTHERS)]
     places = np.arange(size)[:, None], others
-    together, apart, agreement = pair_statistics(*held_out, others, correlation[places] < -_OPPOSED)
-    others = np.where(closeness[places] < 0, -1, others)
+    opposed, following = correlation[places] < -_OPPOSED, None
+    together, apart, agreement = pair_statistics(*held_out, others, opposed)
+    if subject.numbers.any():
+        values = np.concatenate([subject.values(split)[1] for split in subject.predicted])
+        following, agreeing = number_pair_statistics(*held_out, others, opposed, values)
+        numbers = subject.numbers[:, None] | subject.numbers[others]
+        following[0, ~numbers] = together[0, numbers] = apart[0, numbers] = np.nan
+        agreement = np.where(numbers, agreeing, agreement)
+    others, declared = np.where(closeness[places] < 0, -1, others), ~subject.apart[places]
     return Scores.of(
-        Pairs(others, correlation[places], together, apart, agreement, ~subject.apart[places])
+        Pairs(others, correlation[places], together, apart, agreement, declared, following)
     )
 
 
 SHORTCUTS = Measure(
     (
-        Step("", _within_class, ("label",)),
-        Step("The class lookup and the concepts' partners", _from_training_labels, ("train",)),
+        Step("", _within_class, ("label", "classes")),
+        Step(
+            "The class lookup and the concepts' partners",
+            _from_training_labels,
+            ("train", "yes_no"),
+        ),
         Step("", _pairs, ("places",)),
     ),
     {
