@@ -146,6 +146,7 @@ ENCODERS = Table(
     siglip_base="siglip:SIGLIP_BASE",
     linear="vectors:LINEAR",
     mlp="vectors:MLP",
+    patch_features="vectors:PATCH_FEATURES",
 )
 
 HEADS = Table(

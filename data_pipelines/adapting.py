@@ -118,7 +118,7 @@ def as_yes_no(split: Split, schema: ConceptSchema) -> Split:
 
 def resized(data: Dataset, size: tuple[int, int]) -> Dataset:
     """The same dataset at another size, in memory."""
-    if data.description.image_size == size:
+    if data.description.image_size == size or data.description.patches:
         return data
     if not data.has_pixels:
         raise InputError(f"{data.name} holds vectors, and not images of {size[0]}x{size[1]}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -57,6 +58,20 @@ def as_vectors(vectors: ArrayLike, name: str = "The inputs") -> np.ndarray:
             f"column {column}."
         )
     return values
+
+
+def as_patches(array: np.ndarray, name: str) -> np.ndarray:
+    """Returns float16 `(samples, rows, columns, width)`. Tokens are a square, after any class's."""
+    given, side = array.shape, math.isqrt(array.shape[1]) if array.ndim == 3 else 0
+    if side > 1 and given[1] - side**2 <= 1:
+        array = array[:, -(side**2) :].reshape(len(array), side, side, -1)
+    if array.ndim != 4 or array.shape[2] == array.shape[3] < array.shape[1]:
+        raise InputError(
+            f"{name} must be (samples, rows, columns, width) with no other tokens, got {given}."
+        )
+    for row in np.flatnonzero([not np.abs(own).max() < 65504 for own in array])[:1]:
+        raise InputError(f"{name} must be finite in half precision, and row {row} is not.")
+    return array.astype(np.float16, copy=False)
 
 
 def as_concepts(

@@ -43,7 +43,7 @@ class Description:
     scales: tuple[Scale, ...] = ()  # Of the continuous concepts.
     task: str = CLASS  # For the other kinds, `class_names` names the labels.
     label_scale: tuple[float, float] = (0.0, 1.0)  # A regression's mean and standard deviation.
-    patches: tuple[int, ...] = ()  # The rows, columns and width of any `extras["patches"]`.
+    patches: tuple[int, ...] = ()  # The rows, columns, width and CRC of any `extras["patches"]`.
 
     @property
     def has_pixels(self) -> bool:

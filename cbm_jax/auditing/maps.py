@@ -12,12 +12,13 @@ import numpy as np
 from cbm_jax.attribution import Method
 from cbm_jax.attribution.patches import patch_maps
 from cbm_jax.auditing.evidence import CohortExplain, Explain
-from cbm_jax.models.assembly import normalise
+from cbm_jax.models.assembly import entry_of, normalise
 from cbm_jax.models.batching import in_calls, map_batch_size, over_batches
 from cbm_jax.models.model import Model, heads_of, scores_patches
 from cbm_jax.ops.stacking import Stack
 from cbm_jax.registry import ENCODERS, METHODS
 from data_pipelines.dataset import Split
+from data_pipelines.errors import InputError
 
 _MOST_TARGETS = 4
 
@@ -27,7 +28,7 @@ def _maps(method: Method, of_task: bool, models: Stack, *batches: jax.Array) -> 
     def one(model: Model, images: jax.Array, targets: jax.Array) -> jax.Array:
         architecture, options = model.blueprint.architecture, {}
         if method.takes_layer and architecture.encoder in ENCODERS:
-            options["layer"] = ENCODERS[architecture.encoder].grad_cam_layer
+            options["layer"] = entry_of(architecture).grad_cam_layer
         logits = model.task_logits if of_task else model.concept_logits
         explain = method.explainer(model.patch_scores if method.of_patches else logits, **options)
         return explain(normalise(images / 255, architecture), targets, key=jax.random.key(0))
@@ -41,6 +42,10 @@ def _batch_size(model: Model) -> int:
 
 def methods_for(model: Model, asked: Sequence[Any]) -> dict[str, Method]:
     """Those that were asked for, or else the model's usual one."""
+    if model.blueprint.architecture.patches:
+        if set(asked) - {"patches"}:
+            raise InputError("A model of patch features has only --method=patches.")
+        return METHODS.named(["patches"] * scores_patches(model))
     return METHODS.named(asked or ["patches" if scores_patches(model) else "thesis"])
 
 

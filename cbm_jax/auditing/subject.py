@@ -246,6 +246,11 @@ NEEDS = {
     "pixels": Need(
         lambda s: s.description.has_pixels, "the inputs are vectors", "Measures that need pixels"
     ),
+    "paint": Need(
+        lambda s: not s.description.patches,
+        "the features were computed elsewhere, so no edited image has any",
+        "Measures that paint over pixels",
+    ),
     "label": Need(
         lambda s: bool(s.description.class_names), "the data has none", "Measures of the label"
     ),

@@ -55,6 +55,6 @@ def of_model(model: Model, data: Dataset, brief: Brief, encoded: dict[str, np.nd
         model=model,
         encoded=encoded["test"],
         passes=passes,
-        usual_method=next(iter(methods_for(model, ()))),
+        usual_method=next(iter(methods_for(model, ())), ""),
     )
     return with_marked(subject, explainers)

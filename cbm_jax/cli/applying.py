@@ -129,12 +129,12 @@ def _image_batches(model: Model, given: Sequence[str]) -> Iterator[tuple[list[Pa
 
 def _vector_batches(model: Model, given: Sequence[str]) -> Iterator[tuple[list[Path], np.ndarray]]:
     """A batch for each file, whose rows are called `FILE[0]` and so on."""
-    wanted = model.blueprint.architecture.features
+    wanted = model.blueprint.architecture.input_shape
     for path in given:
         vectors = read_unlabelled(Path(path))
-        if vectors.shape[1] != wanted:
+        if vectors.shape[1:] != wanted:
             raise InputError(
-                f"{path} has shape {vectors.shape}, and the model reads {wanted} features."
+                f"{path} has shape {vectors.shape}, and the model reads {listing(wanted, separator='x')} features."
             )
         yield [Path(f"{path}[{row}]") for row in range(len(vectors))], vectors
 
@@ -142,7 +142,7 @@ def _vector_batches(model: Model, given: Sequence[str]) -> Iterator[tuple[list[P
 def _answers(model: Model, settings: ImageSettings) -> Iterator[_Answer]:
     edits = _edits(model, settings.set)
     row = np.array([[edits.get(j, np.nan) for j in range(len(model.concept_names))]])
-    batches = _image_batches if model.blueprint.architecture.has_pixels else _vector_batches
+    batches = _image_batches if model.blueprint.architecture.reads_images else _vector_batches
     for paths, inputs in batches(model, settings.images):
         found = model.predict(inputs, corrections=np.tile(row, (len(paths), 1)) if edits else None)
         for answer in zip(paths, inputs, found.concepts, found.task, strict=True):
@@ -203,7 +203,7 @@ def _label(model: Model, answer: _Answer) -> tuple[str, np.ndarray]:
 def explain(**flags: Any) -> str:
     """Draws each image's path from label to concepts to pixels, and returns the files' names."""
     model, settings = _model(ModelSettings.pick(flags)), ExplainSettings.pick(flags)
-    if not model.blueprint.architecture.has_pixels:
+    if not model.blueprint.architecture.reads_images:
         raise InputError("explain draws maps of pixels, and this model reads vectors. Use predict.")
     named = [
         _concept_index(model, "--concepts", name) for name in _rejoined(model, settings.concepts)

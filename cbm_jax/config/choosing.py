@@ -22,11 +22,13 @@ from data_pipelines.errors import InputError, listing, suggestion
 from data_pipelines.images.placement import patch_of
 from data_pipelines.tasks import CLASS
 
+GIVEN = "patch_features"
 _COMPACT_HEADS = ("local", "global")
 
 
 def with_encoder(settings: TrainSettings, kind: str, image_size: int | None) -> TrainSettings:
     """Photographs get a frozen backbone, unless some setting needs a network that trains whole."""
+    settings = _with_family(settings)
     chosen = settings.encoder is not None or settings.weights or settings.head in _COMPACT_HEADS
     on_pixels = settings.augmentation not in (None, "none") or any(
         repair.needs_regions > repair.needs_trained
@@ -40,10 +42,42 @@ def with_encoder(settings: TrainSettings, kind: str, image_size: int | None) -> 
     return dataclasses.replace(settings, **PRETRAINED)
 
 
+def _with_family(settings: TrainSettings) -> TrainSettings:
+    """A checkpoint's own config says which encoder takes it."""
+    is_name = isinstance(settings.encoder, str) and settings.encoder not in ENCODERS
+    if not (is_name or (settings.encoder is None and settings.weights and not settings.preset)):
+        return settings
+    from cbm_jax.encoders.families import FAMILIES, described  # The package needs JAX.
+
+    if is_name and settings.weights:
+        raise InputError(f"--encoder={settings.encoder} has its own weights. Leave out --weights.")
+    weights = settings.weights or settings.encoder
+    if family := FAMILIES.get(described(weights).get("model_type", "")):
+        return dataclasses.replace(settings, encoder=family, weights=weights)
+    if is_name:
+        raise InputError(
+            f"--encoder: {weights} has no config.json. Name a built-in encoder, and give it as "
+            "--weights."
+        )
+    return settings
+
+
+def for_patches(settings: TrainSettings) -> tuple[TrainSettings, Defaults]:
+    """Features that were computed elsewhere take the place of a frozen backbone."""
+    for name in ("encoder", "weights", "preset"):
+        if getattr(settings, name) not in (None, GIVEN):
+            raise InputError(f"--vectors holds patch features, so leave out --{name}.")
+    settings = dataclasses.replace(settings, encoder=GIVEN, freeze_encoder=True)
+    reads_grid = _head(settings, ENCODERS[GIVEN], None).reads_grid
+    return settings, find_preset("photos", "images", frozen=True, reads_grid=reads_grid)
+
+
 def preset_for(settings: TrainSettings, kind: str, image_size: int | None = None) -> Defaults:
     """`image_size` is the one that was asked for, or that the images already have."""
     settings, published = with_encoder(settings, kind, image_size), None
     if settings.encoder in ENCODERS and (entry := ENCODERS[settings.encoder]).published:
+        if settings.weights not in (None, "none", entry.weights):
+            entry = entry.with_fields(entry.configured(settings.weights).fields)
         published = {name: getattr(entry, name) for name in ("image_size", "mean", "std", "patch")}
     chosen = settings.encoder not in (None, "convnet") or settings.head or settings.weights
     name = settings.preset or ("quick" if chosen else default_preset(kind, image_size))
@@ -60,12 +94,12 @@ def preset_for(settings: TrainSettings, kind: str, image_size: int | None = None
 
 
 def _head(settings: TrainSettings, entry: Any, usual: str | None) -> Any:
-    if entry is None or not (entry.published or entry.heads):
+    if entry is None or not (entry.is_backbone or entry.heads):
         if settings.head is not None:
             able = [n for n in ENCODERS if ENCODERS[n].published or ENCODERS[n].heads]
             raise InputError(f"--head needs one of these as --encoder: {listing(able, most=20)}.")
         return "global"
-    if not entry.published:
+    if not entry.is_backbone:
         return entry.head_called(settings.head or usual)
     if settings.head == "auto" and not settings.freeze_encoder:
         raise InputError("--head=auto needs --freeze_encoder. To fine-tune, use --head=patches.")
@@ -89,15 +123,19 @@ def architecture_for(
     weights = None if weights == "none" else weights
     if weights and not entry:
         raise InputError("--weights can be loaded only into one of the built-in encoders.")
-    if settings.freeze_encoder and not (weights and entry and entry.published):
+    if settings.freeze_encoder and not (data.patches or (weights and entry and entry.published)):
         published = [name for name in ENCODERS if ENCODERS[name].published]
         raise InputError(
             "--freeze_encoder needs --weights, and one of these as --encoder: "
             f"{listing(published, most=20)}."
         )
-    mean, std, fields = preset["mean"], preset["std"], ()
+    fields: tuple[tuple[str, Any], ...] = ()
+    mean, std = preset["mean"], preset["std"]
     if weights and "patch" in preset:  # The thesis's presets keep their own scaling.
         mean, std, fields = entry.configured(weights)
+        entry = entry.with_fields(fields)
+    if data.patches:
+        fields = (("patch", data.image_size[0] // data.patches[0]), ("patches", data.patches))
     reads_grid = getattr(head, "reads_grid", False)
     own_head = settings.record()["head"] == CUSTOM
     return Architecture(

@@ -82,11 +82,16 @@ class Choice:
     names: Collection[str] = ()
     kind: str = ""
     fits: Callable[[Any], bool] | None = None
+    takes_paths: bool = False  # And names on Hugging Face.
 
     def __get_pydantic_core_schema__(self, *_: Any) -> Any:
         return core_schema.no_info_plain_validator_function(self._checked)
 
     def _checked(self, value: Any) -> Any:
+        if self.takes_paths and isinstance(value, os.PathLike):
+            return os.path.abspath(value)  # noqa: PTH100
+        if self.takes_paths and isinstance(value, str) and "/" in value:
+            return value
         if self.fits is None or (self.names and isinstance(value, str)):
             if not isinstance(value, str) or value not in self.names:
                 raise ValueError(f"cannot be {value!r}. {suggestion(str(value), self.names)}")

@@ -195,11 +195,11 @@ class TrainSettings(Settings):
     seeds: Ranges[Annotated[int, Field(ge=0, le=LARGEST_SEED)]] = option(
         (), "As 0,1,2 or 0-4. The default presets have three."
     )
-    encoder: Annotated[Any, Choice(ENCODERS, *MODULE)] = option(
+    encoder: Annotated[Any, Choice(ENCODERS, *MODULE, takes_paths=True)] = option(
         None,
         "The network that reads concepts. For photographs the default is dinov2_small, frozen. "
-        "One that you name starts from its published weights, and is trained whole unless "
-        "you add --freeze_encoder.",
+        "It may also be a Hugging Face name, or a folder with a config. One that you name starts "
+        "from its published weights, and is trained whole unless you add --freeze_encoder.",
     )
     head: Annotated[
         Any, Choice((*HEADS, "local", "global"), "an instance of core.Head", _having("reads_grid"))

@@ -6,7 +6,7 @@ A run folder stores its plan, so a later change to a preset cannot change what t
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from pathlib import PurePath
 
 from cbm_jax.config.augmentations import AUGMENTATIONS, Augmentation
 from data_pipelines.schema import ConceptSchema, Scale
@@ -75,7 +75,8 @@ class Architecture:
     features: int = 0  # The length of vector inputs, which have an image size of (0, 0).
     reads_grid: bool = False  # Whether the head reads each patch, and not only the pooled vector.
     padding: int = 0  # If not 0, black rows and columns of squares of this side are not shown.
-    fields: tuple[tuple[str, Any], ...] = ()  # Of the encoder's module, from its weights' config.
+    # Of the encoder's module, from its weights' config.
+    fields: tuple[tuple[str, bool | int | float | tuple[int, ...]], ...] = ()
     own_types: tuple[tuple[int, str], ...] = ()  # A column and the name of each such attribute.
     task: str = "class"
     scales: tuple[Scale, ...] = ()  # Of the continuous concepts.
@@ -86,13 +87,32 @@ class Architecture:
         return not self.features
 
     @property
+    def reads_images(self) -> bool:
+        """A model of patch features has images to show and to mark, and cannot read new ones."""
+        return self.has_pixels and not self.patches
+
+    @property
+    def name(self) -> str:
+        """The encoder's; or its weights', where they are another size of its family."""
+        resized = dict(self.fields).keys() & {"width", "depths", "patch", "registers"}
+        return PurePath(self.weights).name if self.weights and resized else self.encoder
+
+    @property
     def words(self) -> str:
         """What tables call the encoder."""
         has_head = self.reads_grid or self.frozen or self.encoder == "compact"
-        return f"{'frozen ' * self.frozen}{self.encoder}{f', {self.head} head' * has_head}"
+        return f"{'frozen ' * self.frozen}{self.name}{f', {self.head} head' * has_head}"
+
+    @property
+    def patches(self) -> tuple[int, ...]:
+        """As `Description.patches`, if it reads features that were computed elsewhere."""
+        found = dict(self.fields).get("patches")
+        return found if isinstance(found, tuple) else ()
 
     @property
     def input_shape(self) -> tuple[int, ...]:
+        if self.patches:
+            return self.patches[:3]
         return (*self.image_size, 3) if self.has_pixels else (self.features,)
 
     @property

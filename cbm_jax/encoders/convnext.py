@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -72,6 +73,12 @@ _TRANSFORMERS = (
 )
 
 
+def _fields_from(config: Mapping[str, Any]) -> dict[str, Any]:
+    if "depths" not in config:
+        return {}
+    return {"depths": tuple(config["depths"]), "width": config.get("hidden_sizes", [96])[0]}
+
+
 def _entry(depth: int, weights: str) -> EncoderEntry:
     return EncoderEntry(
         functools.partial(ConvNeXt, depths=(3, 3, depth, 3)),
@@ -79,6 +86,7 @@ def _entry(depth: int, weights: str) -> EncoderEntry:
         "stages.3.blocks.2",
         weights=weights,
         renames=_TRANSFORMERS,
+        fields_from=_fields_from,
     )
 
 

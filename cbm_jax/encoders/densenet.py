@@ -24,11 +24,14 @@ from cbm_jax.ops.pooling import avg_pool
 
 
 class DenseNet(Backbone):
+    growth: int = 32
     last_layer: ClassVar[str] = "classifier"
 
     @nn.nowrap
     def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
-        x = Conv(64, 7, stride=2, name="features.conv0")(x.astype(self.dtype or x.dtype))
+        x = Conv(2 * self.growth, 7, stride=2, name="features.conv0")(
+            x.astype(self.dtype or x.dtype)
+        )
         x = norm_relu_pool(x, "features.norm0", train, stem_pool)
         for level, depth in enumerate(self.depths[:-1], 1):
             name = f"features.transition{level}"
@@ -46,8 +49,10 @@ class DenseNet(Backbone):
         for layer in range(1, depth + 1):
             name = f"features.denseblock{level}.denselayer{layer}"
             y = nn.relu(BatchNorm(name=f"{name}.norm1")(x, train, taken=taken))
-            y = norm_relu_pool(Conv(128, 1, name=f"{name}.conv1")(y), f"{name}.norm2", train)
-            y = Conv(32, 3, name=f"{name}.conv2")(y)
+            y = norm_relu_pool(
+                Conv(4 * self.growth, 1, name=f"{name}.conv1")(y), f"{name}.norm2", train
+            )
+            y = Conv(self.growth, 3, name=f"{name}.conv2")(y)
             if train:
                 y, more = standardised(y)
                 taken = jax.tree.map(jnp.append, taken, more)
@@ -61,6 +66,11 @@ DENSENET121 = EncoderEntry(
     LAST_RELU,
     weights="timm/densenet121.tv_in1k",
     learns_cards=True,
+    fields_from=lambda config: (
+        {"depths": tuple(config["depths"]), "growth": config.get("growth_rate", 32)}
+        if "depths" in config
+        else {}
+    ),
     # Early checkpoints have `norm.1` for `norm1`.
     renames=(Rename(r"(denselayer\d+\.(norm|conv))\.([12])", r"\1\3"),),
 )

@@ -19,7 +19,13 @@ def _entry(width: int, weights: str) -> EncoderEntry:
         patch=14,
         weights=weights,
         one_by_one=True,
-        renames=(*VIT_NAMES, Rename(r"\.layer_scale([12])\.lambda1$", r".ls\1.gamma")),
+        renames=(
+            *VIT_NAMES,
+            Rename(r"\.layer_scale([12])\.lambda1$", r".ls\1.gamma"),
+            Rename("^register_tokens$", "reg_token"),
+            Rename(r"\.weights_in\.", ".fc1."),
+            Rename(r"\.weights_out\.", ".fc2."),
+        ),
         adapt=adapt,
         fields_from=fields_from,
     )

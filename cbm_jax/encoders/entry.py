@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import numpy as np
 
 from cbm_jax.encoders.backbone import Head
-from cbm_jax.encoders.checkpoints import StateDict, read_config
-from cbm_jax.registry import HEADS
+from cbm_jax.encoders.checkpoints import StateDict
+from cbm_jax.encoders.families import FAMILIES, described
+from cbm_jax.registry import ENCODERS, HEADS
 from data_pipelines.errors import InputError, suggestion
 
 Colour = tuple[float, float, float]
@@ -58,6 +61,7 @@ class EncoderEntry:
         at any size given None. It also returns the attributes under which the module computes
         just as the file's library does.
       fields_from: The module's attributes that a checkpoint's config sets.
+      given: Whether its inputs are patch features that were computed elsewhere.
     """
 
     module: Callable[..., nn.Module]
@@ -76,16 +80,38 @@ class EncoderEntry:
     one_by_one: bool = False
     renames: tuple[Rename, ...] = ()
     adapt: Adapt = lambda tensors, module, image_size: (tensors, {})
-    fields_from: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda config: {}
+    fields_from: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda config: (
+        {"depths": tuple(config["depths"])} if "depths" in config else {}
+    )
+    given: bool = False
+
+    @property
+    def is_backbone(self) -> bool:
+        """Whether it gives features, which any `Head` can read."""
+        return self.published or self.given
+
+    def with_fields(self, fields: Sequence[tuple[str, Any]]) -> EncoderEntry:
+        """The entry of this family at the sizes that are `configured`."""
+        own, layer = dict(fields), self.grad_cam_layer
+        if "depths" in own:
+            layer = re.sub(r"(?<=blocks\.)\d+", str(own["depths"][-1] - 1), layer)
+        module, patch = functools.partial(self.module, **own), own.get("patch", self.patch)
+        return dataclasses.replace(self, module=module, patch=patch, grad_cam_layer=layer)
 
     def configured(self, weights: str) -> Configured:
         """What the config that is published with these weights says, in place of the defaults."""
-        config = read_config(weights)
+        config, usual = described(weights), self.build(0)
+        if family := FAMILIES.get(config.get("model_type", "")):
+            other = ENCODERS[family].build(0)
+            scaled = (getattr(own, "layer_scale", False) for own in (usual, other))
+            if not isinstance(usual, type(other)) or len(set(scaled)) > 1:
+                raise InputError(
+                    f"{weights} is of another family than the encoder. Give it as --encoder."
+                )
         mean, std = (
-            tuple(map(float, np.broadcast_to(config.get(f"image_{n}", config.get(n, usual)), 3)))
-            for n, usual in (("mean", self.mean), ("std", self.std))
+            tuple(map(float, np.broadcast_to(config.get(f"image_{n}", config.get(n, ours)), 3)))
+            for n, ours in (("mean", self.mean), ("std", self.std))
         )
-        usual = self.build(0)
         fields = {k: v for k, v in self.fields_from(config).items() if v != getattr(usual, k)}
         return Configured(mean, std, tuple(sorted(fields.items())))
 
@@ -96,17 +122,17 @@ class EncoderEntry:
 
         An encoder that has no choice of heads ignores `head`.
         """
-        if self.published or self.heads:
+        if self.is_backbone or self.heads:
             fields["head"] = self.head_called(head)
         return self.module(outputs, dtype=dtype, **fields)
 
     def head_called(self, head: str | Head | None) -> Any:
         """A published encoder's `Head`, or the name of another's own."""
-        known: Any = HEADS if self.published else self.heads
-        if not isinstance(head, str | None) and self.published:
+        known: Any = HEADS if self.is_backbone else self.heads
+        if not isinstance(head, str | None) and self.is_backbone:
             return head
         name = "pooled" if head is None else head
         name = name if name in known else _SAME.get(str(name), name)
         if name not in known:
             raise InputError(f"This encoder has no head {head!r}. {suggestion(str(head), known)}")
-        return HEADS[str(name)] if self.published else name
+        return HEADS[str(name)] if self.is_backbone else name

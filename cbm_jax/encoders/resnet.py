@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 
 from cbm_jax.encoders.backbone import Backbone, Features, of_grid
-from cbm_jax.encoders.entry import EncoderEntry
+from cbm_jax.encoders.entry import EncoderEntry, Rename
 from cbm_jax.encoders.layers import (
     BatchNorm,
     Conv,
     norm_relu_pool,
     stem_pool,
 )
+from data_pipelines.errors import InputError
 
 
 class ResNet(Backbone):
@@ -49,9 +51,40 @@ class ResNet(Backbone):
             return nn.relu(x + y)
 
 
+def _fields_from(config: Mapping[str, Any]) -> dict[str, Any]:
+    strides = config.get("downsample_in_bottleneck") or config.get("downsample_in_first_stage")
+    if strides or config.get("hidden_act", "relu") != "relu":
+        raise InputError("This ResNet has other strides or activations than torchvision's.")
+    if "depths" not in config:
+        return {}
+    bottleneck = config.get("layer_type", "bottleneck") == "bottleneck"
+    return {"depths": tuple(config["depths"]), "bottleneck_blocks": bottleneck}
+
+
+_TRANSFORMERS = (
+    Rename(r"^resnet\.", ""),
+    Rename(r"^embedder\.embedder\.convolution\.", "conv1."),
+    Rename(r"^embedder\.embedder\.normalization\.", "bn1."),
+    *(Rename(rf"^encoder\.stages\.{n}\.layers\.", f"layer{n + 1}.") for n in range(4)),
+    *(Rename(rf"\.layer\.{n}\.convolution\.", f".conv{n + 1}.") for n in range(3)),
+    *(Rename(rf"\.layer\.{n}\.normalization\.", f".bn{n + 1}.") for n in range(3)),
+    Rename(r"\.shortcut\.convolution\.", ".downsample.0."),
+    Rename(r"\.shortcut\.normalization\.", ".downsample.1."),
+    Rename(r"^classifier\.1\.", "fc."),
+)
+
+
 def _entry(weights: str, **fields: Any) -> EncoderEntry:
     module = functools.partial(ResNet, **fields)
-    return EncoderEntry(module, ResNet.last_layer, "layer4", weights=weights, learns_cards=True)
+    return EncoderEntry(
+        module,
+        ResNet.last_layer,
+        "layer4",
+        weights=weights,
+        learns_cards=True,
+        renames=_TRANSFORMERS,
+        fields_from=_fields_from,
+    )
 
 
 RESNET18 = _entry("timm/resnet18.a1_in1k", depths=(2, 2, 2, 2))

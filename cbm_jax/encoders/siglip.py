@@ -31,7 +31,7 @@ class SiglipImage(vit.VisionTransformer):
         query = jnp.broadcast_to(query, (len(tokens), 1, self.width))
         key, value = jnp.split(project(tokens, "kv", 2), 2, -1)
         x = widened(project(attend(query, key, value, self.heads, seen)[:, 0], "proj"))
-        mlp = Mlp(self.dtype, self.tanh_gelu, name="attn_pool.mlp")
+        mlp = Mlp(self.dtype, self.tanh_gelu, self.hidden, name="attn_pool.mlp")
         return x + mlp(layer_norm(x, "attn_pool.norm"))
 
 

@@ -45,14 +45,21 @@ def attend(
 
 
 class Mlp(nn.Module):
+    """With no `hidden` width, it is four times the input's. A `gated` one is SwiGLU."""
+
     dtype: Any = None
     tanh_gelu: bool = False
+    hidden: int = 0
+    gated: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = linear(4 * x.shape[-1], dtype=self.dtype, name="fc1")(x)
-        # jax.nn.gelu's exact form calls erfc, which a CPU computes several times more slowly.
-        y = nn.gelu(y) if self.tanh_gelu else 0.5 * y * (1 + lax.erf(y * math.sqrt(0.5)))
+        width = (self.hidden or 4 * x.shape[-1]) * (1 + self.gated)
+        y = linear(width, dtype=self.dtype, name="fc1")(x)
+        if self.gated:
+            y = nn.silu(y[..., : width // 2]) * y[..., width // 2 :]
+        else:  # jax.nn.gelu's exact form calls erfc, which is several times slower on a CPU.
+            y = nn.gelu(y) if self.tanh_gelu else 0.5 * y * (1 + lax.erf(y * math.sqrt(0.5)))
         return linear(x.shape[-1], dtype=self.dtype, name="fc2")(y)
 
 
@@ -62,6 +69,8 @@ class Block(nn.Module):
     epsilon: float = 1e-6
     tanh_gelu: bool = False
     layer_scale: bool = False
+    hidden: int = 0
+    gated: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, only: slice = slice(None), seen: Any = None) -> jax.Array:
@@ -72,7 +81,8 @@ class Block(nn.Module):
         y = attend(q[:, only], k, v, self.heads, seen)
         y = linear(width, dtype=self.dtype, name="attn.proj")(y)
         x = x[:, only] + self._scaled(y, "ls1.gamma")
-        y = Mlp(self.dtype, self.tanh_gelu, name="mlp")(layer_norm(x, "norm2", self.epsilon))
+        mlp = Mlp(self.dtype, self.tanh_gelu, self.hidden, self.gated, name="mlp")
+        y = mlp(layer_norm(x, "norm2", self.epsilon))
         return checkpoint_name(x + self._scaled(y, "ls2.gamma"), CONV_OUTPUT)
 
     @nn.nowrap

@@ -1,13 +1,15 @@
-"""Encoders of vectors, such as stored embeddings or the rows of a table."""
+"""Encoders of vectors, such as stored embeddings, and of patch features from elsewhere."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
+import numpy as np
 
+from cbm_jax.encoders.backbone import Backbone, Features, of_grid
 from cbm_jax.encoders.entry import EncoderEntry
 from cbm_jax.encoders.layers import dense
 
@@ -32,3 +34,26 @@ def _entry(*hidden: int) -> EncoderEntry:
 
 
 LINEAR, MLP = _entry(), _entry(128, 128)
+
+
+class GivenPatches(Backbone):
+    """Its input is the grid of features itself. Its fields say how that lies on an image."""
+
+    patch: int = 1
+    patches: tuple[int, ...] = ()
+    last_layer: ClassVar[str] = "head"
+
+    @nn.nowrap
+    def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
+        return of_grid(x.astype(np.float32), seen)
+
+
+PATCH_FEATURES = EncoderEntry(
+    functools.partial(GivenPatches, depths=()),
+    GivenPatches.last_layer,
+    "",
+    smallest_image=0,
+    published=False,
+    reads_pixels=False,
+    given=True,
+)

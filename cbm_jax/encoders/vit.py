@@ -22,6 +22,15 @@ from data_pipelines.errors import InputError
 from data_pipelines.progress import log
 
 _FROM_TRANSFORMERS = "position_embeddings"  # Keeps this name until it has been resampled.
+_FIELDS = {
+    "hidden_size": "width",
+    "num_attention_heads": "heads",
+    "num_heads": "heads",
+    "patch_size": "patch",
+    "layer_norm_eps": "epsilon",
+    "num_register_tokens": "registers",
+    "use_swiglu_ffn": "gated",
+}
 _IS_TANH = {"gelu": False, "gelu_new": True, "gelu_pytorch_tanh": True, "gelu_fast": True}
 
 
@@ -31,6 +40,8 @@ class VisionTransformer(Backbone):
     Attributes:
       grid: The rows and columns of its position embeddings, if they are not the image's.
       antialias: How they are then resampled.
+      hidden: The width inside each block's MLP, if it is not four times `width`.
+      registers: Further tokens that stand for no patch (Darcet et al., 2024).
       most_patches: If no image has more patches that are seen, the rest need no computing.
     """
 
@@ -40,6 +51,9 @@ class VisionTransformer(Backbone):
     epsilon: float = 1e-6
     tanh_gelu: bool = False
     layer_scale: bool = False
+    hidden: int = 0
+    gated: bool = False
+    registers: int = 0
     grid: Grid | None = None
     antialias: bool = True
     most_patches: int | None = None
@@ -49,7 +63,7 @@ class VisionTransformer(Backbone):
     @nn.nowrap
     def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
         x, shape = self.embed(x)
-        first, images = int(self.class_token), jnp.arange(len(x))[:, None]
+        first, images = self.class_token + self.registers, jnp.arange(len(x))[:, None]
         shown = None
         if seen is not None:
             shown = jnp.concatenate([jnp.ones((len(x), first), bool), seen.reshape(len(x), -1)], 1)
@@ -85,12 +99,18 @@ class VisionTransformer(Backbone):
             x = jnp.concatenate([jnp.broadcast_to(token, (len(x), 1, self.width)), x], 1)
         shape = 1, self.class_token + math.prod(stored), self.width
         table = self.param("pos_embed", SMALL_NORMAL, shape)
-        return x + resample(table, stored, grid, self.antialias), grid
+        x += resample(table, stored, grid, self.antialias)
+        if self.registers:
+            more = self.param("reg_token", SMALL_NORMAL, (1, self.registers, self.width))
+            x = jnp.concatenate(
+                [x[:, :1], jnp.broadcast_to(more, (len(x), *more.shape[1:])), x[:, 1:]], 1
+            )
+        return x, grid
 
     @nn.nowrap
     def block(self, index: int) -> Block:
         options = self.heads, self.dtype, self.epsilon, self.tanh_gelu, self.layer_scale
-        return Block(*options, name=f"blocks.{index}")
+        return Block(*options, self.hidden, self.gated, name=f"blocks.{index}")
 
 
 def join_projections(tensors: StateDict) -> StateDict:
@@ -108,11 +128,15 @@ def adapt(
 ) -> tuple[StateDict, dict[str, Any]]:
     """An `Adapt`. `as_in` gives attributes that differ in `timm=` or `transformers=`."""
     tensors, is_timm = join_projections(tensors), _FROM_TRANSFORMERS not in tensors
-    options = {"antialias": is_timm} | as_in.get("timm" if is_timm else "transformers", {})
+    antialias = is_timm or "reg_token" in tensors
+    options = {"antialias": antialias} | as_in.get("timm" if is_timm else "transformers", {})
     table = tensors.pop("pos_embed" if is_timm else _FROM_TRANSFORMERS, None)
     if table is None:
         return tensors, options
-    tensors["pos_embed"] = table = table.astype(np.float32).reshape(1, -1, table.shape[-1])
+    table = table.astype(np.float32).reshape(1, -1, table.shape[-1])
+    if "reg_token" in tensors and math.isqrt(table.shape[1]) ** 2 == table.shape[1]:
+        table = np.pad(table, ((0, 0), (1, 0), (0, 0)))  # timm has added it to the class token.
+    tensors["pos_embed"] = table
     count = table.shape[1] - ("cls_token" in tensors)
     stored = (math.isqrt(count),) * 2
     if math.prod(stored) != count:  # The file does not say how its rows and columns divide.
@@ -126,14 +150,21 @@ def adapt(
             "of an image. Choose an --image_size that is a multiple of %d.",
             *(module.patch, unseen, module.patch),
         )
-    tensors["pos_embed"] = np.asarray(resample(table, (stored[0], stored[1]), grid, is_timm))
+    tensors["pos_embed"] = np.asarray(resample(table, (stored[0], stored[1]), grid, antialias))
     return tensors, options
 
 
 def fields_from(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What the weights' shapes cannot tell, in the words of transformers or of timm."""
-    names = {"num_attention_heads": "heads", "num_heads": "heads", "layer_norm_eps": "epsilon"}
-    fields = {ours: config[theirs] for theirs, ours in names.items() if theirs in config}
+    fields = {ours: config[theirs] for theirs, ours in _FIELDS.items() if theirs in config}
+    if "num_hidden_layers" in config:
+        fields["depths"] = (config["num_hidden_layers"],)
+    if width := fields.get("width"):
+        hidden = int(width * config.get("mlp_ratio", 4))
+        hidden = (int(hidden * 2 / 3) + 7) // 8 * 8 if fields.get("gated") else hidden
+        hidden = config.get("intermediate_size") or hidden
+        fields["hidden"] = hidden * (hidden != 4 * width or fields.get("gated", False))
+    if config.get("model_type") == "dinov2_with_registers":
+        fields.setdefault("registers", 4)
     if activation := config.get("hidden_act"):
         if activation not in _IS_TANH:
             raise InputError(f"These weights need the activation {activation}, and ours is GELU.")
@@ -154,7 +185,7 @@ BLOCK_NAMES = (
     Rename(r"\.output\.dense\.", ".mlp.fc2."),
 )
 VIT_NAMES = (
-    Rename(r"^(vit|dinov2)\.", ""),
+    Rename(r"^(vit|dinov2|dinov2_with_registers)\.", ""),
     Rename(r"^(embeddings\.)?mask_token$|^pooler\.", None),
     Rename(r"^embeddings\.patch_embeddings\.projection\.", "patch_embed.proj."),
     Rename(r"^embeddings\.", ""),

@@ -49,9 +49,10 @@ def find_network(
 
 def load_encoder(entry: EncoderEntry, source: str) -> jax.tree_util.Partial:
     """A file's network, for images of any size. If it has no last layer, it gives features."""
+    entry = entry.with_fields(fields := entry.configured(source).fields)
     tensors = _locate(read_state_dict(source)[0], entry, source, "")
     tensors, options = entry.adapt(tensors, entry.build(0), None)
-    options |= dict(entry.configured(source).fields)
+    options |= dict(fields)
     module = entry.build(len(tensors.get(f"{entry.last_layer}.weight", ()))).clone(**options)
     variables = to_variables(tensors, variable_shapes(module), source)
     return jax.tree_util.Partial(usual_precision()(module.apply), jax.device_put(variables))

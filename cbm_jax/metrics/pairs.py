@@ -2,6 +2,7 @@
 
 Each statistic has its value, its standard error and its sample size on the first axis. Errors come
 from collections.abc import Sequence
+from collections.abc import Sequence
 from each sample's influence, as DeLong et al. (1988) have it for an AUC, summed within a group.
 """
 

@@ -14,6 +14,7 @@ from cbm_jax import core
 from cbm_jax.config.fields import CUSTOM
 from cbm_jax.config.plan import Architecture
 from cbm_jax.core.model import Variables
+from cbm_jax.encoders.entry import EncoderEntry
 from cbm_jax.encoders.weights import pretrained_variables
 from cbm_jax.models.own import OwnParts
 from cbm_jax.registry import BOTTLENECKS, ENCODERS, PREDICTORS, TASKS
@@ -46,6 +47,10 @@ def make_network(
     return network
 
 
+def entry_of(architecture: Architecture) -> EncoderEntry:
+    return ENCODERS[architecture.encoder].with_fields(architecture.fields)
+
+
 def number_types(architecture: Architecture) -> list[tuple[int, core.Continuous]]:
     return [(j, core.Continuous(mean, std)) for j, mean, std in architecture.scales]
 
@@ -53,9 +58,8 @@ def number_types(architecture: Architecture) -> list[tuple[int, core.Continuous]
 def built_in_encoder(architecture: Architecture, outputs: int, head: Any = None) -> nn.Module:
     """`head` is needed only if it is the user's own, and there are outputs."""
     dtype = None if architecture.precision == "float32" else jnp.dtype(architecture.precision)
-    entry, fields = ENCODERS[architecture.encoder], dict(architecture.fields)
-    if entry.published:
-        fields["padding"] = architecture.padding
+    entry = entry_of(architecture)
+    fields = {"padding": architecture.padding} if entry.published else {}
     if architecture.head == CUSTOM:
         head = head or ("patches" if architecture.reads_grid else "pooled")
     return entry.build(outputs, head=head or architecture.head, dtype=dtype, **fields)
@@ -64,7 +68,7 @@ def built_in_encoder(architecture: Architecture, outputs: int, head: Any = None)
 def pretrained(architecture: Architecture, source: str) -> Variables:
     """An encoder's variables but for its last layer, as they sit in a `CBM`."""
     encoder = built_in_encoder(architecture, architecture.num_concepts)
-    entry = ENCODERS[architecture.encoder]
+    entry = entry_of(architecture)
     return as_encoder(pretrained_variables(entry, encoder, architecture.image_size, source))
 
 
@@ -90,7 +94,9 @@ def normalise(x: Any, architecture: Architecture) -> Any:
 
 
 def preprocessed(inputs: jax.Array, architecture: Architecture) -> jax.Array:
-    """The same for a dataset's own inputs: uint8 images, or vectors."""
+    """The same for a dataset's own inputs: uint8 images, vectors or patch features."""
+    if architecture.patches:
+        return inputs
     return normalise(inputs / 255 if architecture.has_pixels else inputs, architecture)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 import uuid
 import zlib
@@ -16,8 +17,17 @@ from typing import Any
 
 import numpy as np
 
+from data_pipelines.arrays import in_pieces
 from data_pipelines.files import atomic, writing
 from data_pipelines.storage.local import shared_twin
+
+
+def image_keys(images: np.ndarray, hidden: Any = None) -> list[str]:
+    """`hidden` holds each image's patches that the backbone is not shown."""
+    digests = [hashlib.sha256(image.data) for piece in in_pieces(images) for image in piece]
+    for digest, mask in zip(digests, () if hidden is None else hidden, strict=False):
+        digest.update(mask.tobytes() if mask.any() else b"")
+    return [digest.hexdigest()[:32] for digest in digests]
 
 
 @dataclasses.dataclass(frozen=True)

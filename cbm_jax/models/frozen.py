@@ -15,13 +15,13 @@ from cbm_jax.config.plan import Architecture
 from cbm_jax.core.model import Variables
 from cbm_jax.core.training import merge
 from cbm_jax.encoders.backbone import Features, HeadAlone, packed, unpadded
-from cbm_jax.models.assembly import built_in_encoder, normalise, of_encoder
+from cbm_jax.models.assembly import built_in_encoder, of_encoder, preprocessed
 from cbm_jax.models.batching import batch_size_for
-from cbm_jax.models.feature_store import FeatureStore, StoredFeatures
+from cbm_jax.models.feature_store import FeatureStore, StoredFeatures, image_keys
+from cbm_jax.models.given import given_patches
 from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.threads import in_threads
 from cbm_jax.registry import ENCODERS
-from data_pipelines.arrays import in_pieces
 from data_pipelines.progress import progress_bar
 from data_pipelines.storage.local import cache_folder
 
@@ -51,7 +51,7 @@ class FrozenBackbone:
           hidden: `(images, rows, columns)`: patches that the backbone is not shown.
           title: For a progress bar, if one is wanted.
         """
-        keys = self.keys(images, hidden)
+        keys = image_keys(images, hidden)
         rows = list({key: row for row, key in enumerate(keys) if not self.store.has(key)}.values())
 
         def compute(rows: Sequence[int], done: Callable[[int], Any] = int) -> None:
@@ -68,12 +68,6 @@ class FrozenBackbone:
         with progress_bar(title, len(rows)) as bar:
             compute(rows, bar.update if title else int)
         return StoredFeatures(self.store, keys, again)
-
-    def keys(self, images: np.ndarray, hidden: Any = None) -> list[str]:
-        digests = [hashlib.sha256(image.data) for piece in in_pieces(images) for image in piece]
-        for digest, mask in zip(digests, () if hidden is None else hidden, strict=False):
-            digest.update(mask.tobytes() if mask.any() else b"")
-        return [digest.hexdigest()[:32] for digest in digests]
 
     def compute(
         self,
@@ -96,6 +90,8 @@ class FrozenBackbone:
             own = rows[first : first + size]
             padded = np.resize(own, size)
             pixels = images[padded]
+            if self.architecture.patches:
+                pixels = given_patches(self.architecture.patches, pixels)
             seen, most = self._seen(pixels, None if hidden is None else hidden[padded])
             try:
                 weights = self._on(worker := free.get())
@@ -176,14 +172,14 @@ def _features(
 ) -> jax.Array:
     module: Any = built_in_encoder(architecture, 0)
     module = module.clone(most_patches=most) if most else module
-    x = normalise(images / 255, architecture)
+    x = preprocessed(images, architecture)
     features = module.apply(variables, x, seen=seen, give="features")
     return packed(features) if architecture.reads_grid else features.pooled.astype(np.float32)
 
 
 @functools.cache
 def _shapes(architecture: Architecture) -> Features:
-    image = jax.ShapeDtypeStruct((1, *architecture.image_size, 3), np.float32)
+    image = jax.ShapeDtypeStruct((1, *architecture.input_shape), np.float32)
     init = functools.partial(built_in_encoder(architecture, 0).init_with_output, give="features")
     return jax.eval_shape(init, jax.random.key(0), image)[0]
 

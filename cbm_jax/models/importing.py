@@ -150,7 +150,9 @@ def import_model(
         configured = ENCODERS[encoder].configured(source)
         mean = configured.mean if mean is IMAGENET[0] else mean
         std = configured.std if std is IMAGENET[1] else std
-        tensors = find_network(tensors, ENCODERS[encoder], source, encoder_prefix, size)
+        tensors = find_network(
+            tensors, ENCODERS[encoder].with_fields(configured.fields), source, encoder_prefix, size
+        )
         concepts = _outputs(tensors, encoder_prefix + ENCODERS[encoder].last_layer, source)
         tensors = _renamed(tensors, encoder_prefix, predictor_prefix, concepts, source)
         first = len(tensors["predictor.0.weight"])

@@ -29,7 +29,7 @@ from cbm_jax.models.frozen import backbone_of, head_alone, without_backbone
 from cbm_jax.models.relevance import concept_relevance
 from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.stacking import Stack
-from data_pipelines.arrays import as_images, as_vectors
+from data_pipelines.arrays import as_images, as_patches, as_vectors
 from data_pipelines.errors import InputError
 from data_pipelines.images import prepare
 from data_pipelines.images.decoding import as_shown
@@ -217,6 +217,13 @@ def decoder_of(model: Model) -> Decoder:
 def sized(model: Model, images: Any) -> np.ndarray:
     """Whatever `Model.predict` takes, as a uint8 batch of the model's size, or as vectors."""
     blueprint, size = model.blueprint, model.blueprint.architecture.image_size
+    if wanted := blueprint.architecture.patches[:3]:
+        grids = as_patches(np.asarray(images), "This model's inputs")
+        if grids.shape[1:] != wanted:
+            raise InputError(
+                f"This model reads patch features of {wanted} for each image, got {np.shape(images)}."
+            )
+        return grids
     if features := blueprint.architecture.features:
         vectors = as_vectors(np.atleast_2d(images), "This model's inputs")
         if vectors.shape[1] != features or not len(vectors):

@@ -13,10 +13,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import ndimage
 
+from cbm_jax.models.assembly import entry_of
 from cbm_jax.models.feature_store import StoredFeatures
 from cbm_jax.models.frozen import backbone_of
 from cbm_jax.models.model import Model, decoder_of, heads_of
-from cbm_jax.registry import ENCODERS
 
 _COVERED = 0.15  # A patch goes with a region that covers this much of it.
 _REACH = 0.02  # A region is widened by this share of the side, so that its edge goes too.
@@ -33,7 +33,8 @@ class Remover:
     def __post_init__(self) -> None:
         self.patch = 0
         if self.models and (plan := self.models[0].blueprint.architecture).frozen:
-            self.patch = ENCODERS[plan.encoder].patch * ENCODERS[plan.encoder].one_by_one
+            entry = entry_of(plan)
+            self.patch = entry.patch * (entry.one_by_one or entry.given)
 
     def widened(self, mask: np.ndarray) -> np.ndarray:
         """All that must go with a region, in the units that `without` takes: patches, or pixels."""

@@ -112,10 +112,13 @@ def _limits(summary: Summary, config: Config, folder: RunFolder) -> list[str]:
             )
         entry, head = ENCODERS.get(architecture.encoder), architecture.head
         meaning = HEADS[head].meaning if head in HEADS else ""
-        plain = (
-            f"The encoder is {architecture.encoder}{', frozen' * architecture.frozen}. {meaning}"
-        )
+        plain = f"The encoder is {architecture.name}{', frozen' * architecture.frozen}. {meaning}"
         said.append(entry.heads.get(head, plain.strip()) if entry else plain.strip())
+        if architecture.patches:
+            said.append(
+                "The patch features were computed elsewhere. Removing a region drops its patches, "
+                "and cannot take away what the other patches learned of it in the backbone."
+            )
         if (path := folder.checkpoints(index) / CHOICE_FILE).exists():
             whole = np.array(data.concept_names)[read_json(path)]
             if names := dict.fromkeys(map(attribute_name, whole)):

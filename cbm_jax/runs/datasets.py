@@ -13,6 +13,7 @@ import pandas as pd
 from cbm_jax.config.choosing import preset_for, task_kind
 from cbm_jax.config.fields import check_names
 from cbm_jax.config.groups import DataSettings, TrainSettings
+from cbm_jax.models.given import keep_patches
 from cbm_jax.runs.folder import Config, DataRecord, RunFolder
 from cbm_jax.runs.marks import read_answers, with_answers
 from data_pipelines import sources
@@ -174,12 +175,14 @@ def _loaded(spec: str | None, options: Options, dataset: Dataset) -> Loaded:
         log.warning(
             "%s: skipped %d images that cannot be read.", dataset.name, len(description.dropped)
         )
-    return Loaded(DataRecord(spec, options, dataset.fingerprint, description), dataset)
+    return Loaded(
+        DataRecord(spec, options, dataset.fingerprint, description), keep_patches(dataset)
+    )
 
 
 def reload(folder: RunFolder, config: Config, name: str) -> Dataset:
     """One of a run's own datasets, with any marks that were drawn for it."""
-    return with_answers(_unmarked(folder, config, name), read_answers(folder))
+    return with_answers(keep_patches(_unmarked(folder, config, name)), read_answers(folder))
 
 
 def _unmarked(folder: RunFolder, config: Config, name: str) -> Dataset:

@@ -184,7 +184,7 @@ class TrainedRun:
         architecture, checkpoints = experiment.architecture, self.folder.checkpoints(entry.index)
         network = make_network(architecture, variant.bottleneck, variant.predictor, self.own)
         variables: Variables = {}
-        if architecture.frozen:
+        if architecture.frozen and not architecture.patches:
             variables = self._backbone(architecture, checkpoints / BACKBONE_FILE)
         for stage, history in self.histories(entry).items():
             if history.best_epoch < 0:

@@ -46,7 +46,7 @@ def prepare(database: Database, study: Study, folder: Path, encoder: Any, bottle
     )
     expected = description.concept_names, description.class_names, description.image_size
     for one in models.values():
-        if not one.blueprint.architecture.has_pixels:
+        if not one.blueprint.architecture.reads_images:
             raise InputError("A study shows people images, so it cannot use a model of vectors.")
         if not one.class_names:
             raise InputError("A study asks people for a label, so its models need a task.")

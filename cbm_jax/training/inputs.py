@@ -17,7 +17,7 @@ from cbm_jax.core.model import Variables
 from cbm_jax.encoders.weights import to_state_dict
 from cbm_jax.models.assembly import normalise, of_encoder, pretrained
 from cbm_jax.models.batching import batch_size_for
-from cbm_jax.models.feature_store import StoredFeatures
+from cbm_jax.models.feature_store import StoredFeatures, image_keys
 from cbm_jax.models.frozen import (
     FrozenBackbone,
     backbone_of,
@@ -132,7 +132,7 @@ class EncoderInputs:
 
 def _share_out(backbone: FrozenBackbone, images: np.ndarray, title: str) -> None:
     """Each host computes its share of what any lacks, a round at a time, and all keep it."""
-    keys, store, hosts = backbone.keys(images), backbone.store, jax.process_count()
+    keys, store, hosts = image_keys(images), backbone.store, jax.process_count()
     lacking = np.flatnonzero(gathered(np.array([not store.has(key) for key in keys])).any(0))
     share = batch_size_for(backbone.architecture) * int(gathered(jax.local_device_count()).min())
     with progress_bar(title, len(lacking)) as bar:

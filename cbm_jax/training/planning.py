@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cbm_jax.config.augmentations import AUGMENTATIONS
-from cbm_jax.config.choosing import architecture_for, preset_for, with_encoder
+from cbm_jax.config.choosing import architecture_for, for_patches, preset_for, with_encoder
 from cbm_jax.config.fields import CUSTOM
 from cbm_jax.config.groups import TrainSettings
 from cbm_jax.config.modes import MODES, NO_TASK
@@ -53,8 +53,13 @@ def plan_experiment(
     """Each of `choices` replaces some swept settings in a copy of the members. A search uses it."""
     _check_inputs(settings, data)
     size = min(data.image_size)
-    settings = with_encoder(settings, data.kind, size) if data.has_pixels else settings
-    preset = preset_for(settings, data.kind, size) if data.has_pixels else vector_preset()
+    if data.patches:
+        settings, preset = for_patches(settings)
+    elif data.has_pixels:
+        settings = with_encoder(settings, data.kind, size)
+        preset = preset_for(settings, data.kind, size)
+    else:
+        preset = vector_preset()
     seeds, defaults = settings.seeds or range(preset["seeds"]), preset["stages"]
     architecture = architecture_for(settings, preset, data, predictor_data)
     if predictor_data.task != CLASS and (
@@ -206,11 +211,21 @@ def _check_needs_no_task(settings: TrainSettings, name: str) -> None:
         )
 
 
+def _reads(name: str, data: Description) -> bool:
+    if name not in ENCODERS:  # A checkpoint's.
+        return data.has_pixels
+    return ENCODERS[name].reads_pixels == data.has_pixels and not ENCODERS[name].given
+
+
 def _check_inputs(settings: TrainSettings, data: Description) -> None:
     """Refuses settings for images on vectors, and the other way round."""
     holds = f"{data.name} holds {'images' if data.has_pixels else 'vectors'}"
-    if settings.encoder in ENCODERS and ENCODERS[settings.encoder].reads_pixels != data.has_pixels:
-        able = [name for name in ENCODERS if ENCODERS[name].reads_pixels == data.has_pixels]
+    if (
+        isinstance(settings.encoder, str)
+        and not data.patches
+        and not _reads(settings.encoder, data)
+    ):
+        able = [name for name in ENCODERS if _reads(name, data)]
         raise InputError(
             f"{holds}, which --encoder={settings.encoder} cannot read. Use one of {listing(able)}."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from data_pipelines.options import Options
 from data_pipelines.readers.concept_columns import Concepts, read_concepts
 from data_pipelines.readers.grouping import by_column, by_likeness, group_columns
 from data_pipelines.readers.label_columns import label_columns, read_labels
+from data_pipelines.readers.patches import with_patches
 from data_pipelines.readers.paths import FileFinder
 from data_pipelines.readers.region_columns import read_regions
 from data_pipelines.readers.spelling import canonical
@@ -61,7 +63,11 @@ def read(path: Path, options: Options) -> Source:
     named = table.find(options.image_column) is not None
     cells = table.filled_column(options.image_column) if named else []
     vectors = _vectors(path, options, len(table), cells, by_file)
-    if vectors is None:
+    grids = vectors if vectors is not None and vectors.ndim > 2 else None
+    has_images = vectors is None or (
+        grids is not None and any(map(os.path.isfile, map(find, cells)))
+    )
+    if has_images:
         images = list(map(find, cells))
         regions = read_regions(table, concepts.regions, find, options.point_radius)
     else:
@@ -69,7 +75,7 @@ def read(path: Path, options: Options) -> Source:
     given = _given_splits(table, split_column, by_file)
     others = group_columns(table, taken | set(map(key, concepts.names)))
     # Copies on both sides of a test split that the user made are for `inspect` to report.
-    by_pixels = vectors is None and (given is None or set(given) == {"train"})
+    by_pixels = has_images and (given is None or set(given) == {"train"})
     compared = concepts.values if by_pixels else None
     groups, group_notes = _groups(table, group_column, others, images, compared, given, options)
     splits, split_notes = assign_splits(path, strata, given, groups, options)
@@ -109,7 +115,8 @@ def read(path: Path, options: Options) -> Source:
         task=options.task,
         label_scale=label_scale,
     )
-    return Source(description, examples)
+    source = Source(description, examples)
+    return source if grids is None else with_patches(source, grids, has_images)
 
 
 def _groups(

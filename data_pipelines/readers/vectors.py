@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_pipelines.arrays import as_vectors
+from data_pipelines.arrays import as_patches, as_vectors
 from data_pipelines.errors import InputError, listing
 from data_pipelines.readers.array_files import read_arrays
 from data_pipelines.readers.matching import PathMatcher
@@ -40,7 +40,7 @@ def read_vectors(path: Path, count: int, names: Sequence[str], splits: Sequence[
         return joined({s: _counted(f"{path}, {s}", by_split[s], size) for s, size in sizes})
     chosen = _chosen(path, arrays)
     if (rows := _rows_by_name(path, arrays, chosen, names)) is not None:
-        return as_vectors(chosen, str(path))[rows]
+        return _checked(chosen, str(path))[rows]
     if len(set(splits)) > 1:
         raise InputError(
             f"{path} does not say which vector is whose. Save an array for each split, called "
@@ -54,7 +54,12 @@ def read_unlabelled(path: Path) -> np.ndarray:
     arrays = read_arrays(path)
     if len(arrays) == 1:
         arrays = {name: np.atleast_2d(array) for name, array in arrays.items()}
-    return as_vectors(_chosen(path, arrays), str(path))
+    return _checked(_chosen(path, arrays), str(path))
+
+
+def _checked(array: np.ndarray, where: str) -> np.ndarray:
+    """Vectors, or a grid of patch features for each row."""
+    return as_patches(array, where) if array.ndim > 2 else as_vectors(array, where)
 
 
 def _matrices(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -74,8 +79,10 @@ def _chosen(path: Path, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def joined(parts: Mapping[str, np.ndarray]) -> np.ndarray:
-    if len({part.shape[1] for part in parts.values()}) > 1:
-        widths = (f"{where} has {part.shape[1]}" for where, part in parts.items())
+    if len({part.shape[1:] for part in parts.values()}) > 1:
+        widths = (
+            f"{where} has {listing(part.shape[1:], separator='x')}" for where, part in parts.items()
+        )
         raise InputError(f"The splits' vectors differ in their features: {listing(widths)}.")
     return np.concatenate(list(parts.values()))
 
@@ -83,7 +90,7 @@ def joined(parts: Mapping[str, np.ndarray]) -> np.ndarray:
 def _counted(where: str, array: np.ndarray, count: int) -> np.ndarray:
     if len(array) != count:
         raise InputError(f"{where} has shape {array.shape}, and its table has {count} rows.")
-    return as_vectors(array, where)
+    return _checked(array, where)
 
 
 def _rows_by_name(

@@ -49,7 +49,7 @@ def prepared(source: Source, *, skip: bool = False, white: int = 0) -> Dataset:
     """
     examples = sorted(source.examples, key=lambda example: SPLITS.index(example.split))
     unnoted = dataclasses.replace(source.description, notes=())
-    own = (((e.recipe, e.concepts.tobytes(), *e[2:]), e.recipe.files) for e in examples)
+    own = (((e.recipe, e.concepts.tobytes(), *e[2:-1]), e.recipe.files) for e in examples)
     key = cache_key(itertools.chain([((unnoted, white), ())], own))
 
     def read(folder: Path) -> tuple[Dataset, np.ndarray]:
@@ -69,6 +69,14 @@ def prepared(source: Source, *, skip: bool = False, white: int = 0) -> Dataset:
     for name, split in splits.items():
         files = tuple(str(photo.path) for example, photo, _ in photos if example.split == name)
         splits[name] = dataclasses.replace(split, files=files)
+    fingerprint, patches = data.fingerprint, data.description.patches
+    for name, split in splits.items() if patches else ():
+        kept = (
+            e for e, view in zip(examples, views, strict=True) if view.any() and e.split == name
+        )
+        grids = np.array([example.vector for example in kept], np.float16).reshape(-1, *patches[:3])
+        splits[name] = dataclasses.replace(split, extras={**split.extras, "patches": grids})
+        fingerprint = f"{data.fingerprint}-{patches[3]:x}"
     if any(photo.regions for _, photo, _ in photos):
         marked = [(example, photo.regions, view) for example, photo, view in photos]
         found, more = _regions(key, data.description, marked, skip)
@@ -78,7 +86,7 @@ def prepared(source: Source, *, skip: bool = False, white: int = 0) -> Dataset:
     if not white and (level := data.description.white_level) != FULL_SCALE:
         notes.append(f"The 16-bit images use {level.bit_length()} bits, so {level} is white.")
     description = dataclasses.replace(data.description, notes=tuple(notes))
-    return Dataset(description, splits, data.fingerprint)
+    return Dataset(description, splits, fingerprint)
 
 
 def _located(problem: str, example: Example) -> str:

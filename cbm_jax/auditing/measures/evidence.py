@@ -69,7 +69,7 @@ def _scored(subject: Subject, counted: np.ndarray, hidden: np.ndarray, voters: C
     overlap = overlap_of(evidence, counted, subject.apart, weights)
     _add(scores, "evidence_overlap", overlap, total)
     scores.add("evidence_fixed", score_of(fixed_of(evidence, counted, weights), total))
-    if subject.predict and hidden.any():
+    if subject.predict and hidden.any() and not subject.description.patches:
         strongest = consensus([voter.evidence for voter in voters], hidden)
         hidden = hidden[rows]
         hidden[hidden.copy()] = some = strongest.any((1, 2))

@@ -106,7 +106,10 @@ def _add_lost_with_any(scores: Scores, subject: Subject, trials: Trials) -> None
 
 
 REMOVAL = Measure(
-    (FALLS, Step("Concept removal", _masked, ("pixels", "predict", "regions"), of_cohort=True)),
+    (
+        FALLS,
+        Step("Concept removal", _masked, ("pixels", "paint", "predict", "regions"), of_cohort=True),
+    ),
     {
         "removal_own": Term(
             WHERE,
