@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from cbm_jax.auditing.cohort import remover_of
@@ -71,7 +72,7 @@ def _changes(
             yield _Picture(subject.test.images[row], words, relevance.sum(-1))
 
 
-def _said(subject: Subject, probability: float, column: int) -> str:
+def _said(subject: Subject, probability: ArrayLike, column: int) -> str:
     value = subject.schema.as_values(np.full(len(subject.numbers), probability))[column]
     return f"{value:.3g}" if subject.numbers[column] else f"{value:.2f}"
 

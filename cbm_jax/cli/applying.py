@@ -134,7 +134,8 @@ def _vector_batches(model: Model, given: Sequence[str]) -> Iterator[tuple[list[P
         vectors = read_unlabelled(Path(path))
         if vectors.shape[1:] != wanted:
             raise InputError(
-                f"{path} has shape {vectors.shape}, and the model reads {listing(wanted, separator='x')} features."
+                f"{path} has shape {vectors.shape}, and the model reads "
+                f"{listing(wanted, separator='x')} features."
             )
         yield [Path(f"{path}[{row}]") for row in range(len(vectors))], vectors
 

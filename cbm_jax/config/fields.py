@@ -96,7 +96,7 @@ class Choice:
             if not isinstance(value, str) or value not in self.names:
                 raise ValueError(f"cannot be {value!r}. {suggestion(str(value), self.names)}")
             return value
-        if isinstance(value, type) or not self.fits(value):
+        if not self.fits(value):
             raise ValueError(
                 f"must be {'a name or ' * bool(self.names)}{self.kind}, got {value!r}."
             )

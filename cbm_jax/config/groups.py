@@ -48,7 +48,7 @@ MOST_EPOCHS = 10**6
 
 
 def _having(attribute: str) -> Callable[[Any], bool]:
-    return lambda value: hasattr(value, attribute)
+    return lambda value: hasattr(value, attribute) and not isinstance(value, type)
 
 
 def _is_path_or_list(value: Any) -> bool:
@@ -62,7 +62,7 @@ def _are_types(value: Any) -> bool:
 def _is_module(value: Any) -> bool:
     from cbm_jax.core.from_nnx import is_nnx  # Reading flags needs no JAX.
 
-    return hasattr(value, "init_with_output") or is_nnx(value)
+    return _having("init_with_output")(value) or is_nnx(value)
 
 
 MODULE = ("a Linen or NNX module", _is_module)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -19,12 +20,13 @@ _KINDS = ("params", "batch_stats")
 
 
 def is_nnx(value: Any) -> bool:
-    """Whether it is an NNX module, or a function from `rngs` to one. NNX is slow to import."""
+    """Whether it is an NNX module, or makes one from `rngs`. NNX is slow to import."""
     if (nnx := sys.modules.get("flax.nnx")) is None or isinstance(value, nn.Module):
         return False
-    return isinstance(value, nnx.Module) or (
-        callable(value) and "rngs" in inspect.signature(value).parameters
-    )
+    maker = value.func if isinstance(value, functools.partial) else value
+    if isinstance(value, nnx.Module) or isinstance(maker, type):
+        return isinstance(value, nnx.Module) or issubclass(maker, nnx.Module)
+    return callable(value) and "rngs" in inspect.signature(value).parameters
 
 
 def as_linen(value: Any) -> Any:

@@ -42,7 +42,7 @@ def read_state_dict(source: str) -> tuple[StateDict, dict[str, str]]:
     such as `last.pt:ema` gives only what is under that prefix.
     """
     file, key = _file_and_key(source)
-    raw, metadata = {}, {}
+    raw, metadata = StateDict(), dict[str, str]()
     for path in weight_files(source):
         with path.open("rb") as opened:
             is_safetensors = opened.read(9)[8:] == b"{"

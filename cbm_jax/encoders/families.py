@@ -40,6 +40,7 @@ _GIANT_DINOV2 = (1536, 40, 24, 4096)
 _TRANSFORMER = re.compile(
     rf"(?:vit|deit)_({'|'.join(_TRANSFORMERS)})_patch(\d+)_(?:\d+|(?:reg(\d)_)?(dinov2)|(siglip)_\d+)"
 )
+_WITH_TANH = re.compile("giantopt|base_patch32|so400m_patch16|large_patch16_siglip_512")
 _OTHERS: dict[str, dict[str, Any]] = {
     **{
         f"convnext_{size}": {"depths": (3, 3, depth, 3), "hidden_sizes": (width,)}
@@ -107,9 +108,7 @@ def _of_timm(config: Mapping[str, Any]) -> dict[str, Any]:
         gated = bool(dinov2) and size == "giant"
         found = dict(zip(_WORDS, _GIANT_DINOV2 if gated else _TRANSFORMERS[size], strict=True))
         # Only the shapes that came with SigLIP 2 have its tanh.
-        tanh = siglip and (
-            size == "giantopt" or (size, patch) in (("base", "32"), ("so400m", "16"))
-        )
+        tanh = siglip and _WITH_TANH.search(name)
         found |= {
             "model_type": dinov2 or siglip or "vit",
             "patch_size": int(patch),

@@ -133,7 +133,9 @@ def check_arrays(
     )
     exclusive, notes = _attributes(concepts, truth, categorical)
     schema = ConceptSchema(exclusive)
-    notes += _doubts(values[:, ~numbers], ~schema.siblings(len(numbers)).any(1)[~numbers], logits)
+    notes += _doubts(
+        values[:, ~numbers], schema.siblings(len(numbers))[~numbers].sum(1) == 0, logits
+    )
     of_task = arrays["labels"], arrays.get("predicted_task"), arrays.get("class_names"), len(truth)
     task = as_task(*of_task) if kind == CLASS else as_other_task(*of_task, kind)
     scales, label_scale = scales_of(truth, columns, task.labels, kind, np.array(["test"]))

@@ -37,7 +37,7 @@ class Foreign:
 
     def subject(self, data: Dataset, brief: Brief) -> Subject:
         splits = {name: split for name, split in data.splits.items() if len(split)}
-        predicted = {n: self._predicted(splits[n].images) for n in ("val", "test") if n in splits}
+        predicted = {n: self._predicted(splits[n].images) for n in splits if n != "train"}
         concepts = predicted["test"].concepts
         values = self.data.schema.as_values(concepts)
         self._check_steady(splits["test"].images, concepts)

@@ -1,12 +1,12 @@
 """Whether a concept's logit follows another concept, judged from labels and logits alone.
 
 Each statistic has its value, its standard error and its sample size on the first axis. Errors come
-from collections.abc import Sequence
-from collections.abc import Sequence
 from each sample's influence, as DeLong et al. (1988) have it for an AUC, summed within a group.
 """
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse

@@ -221,7 +221,7 @@ def sized(model: Model, images: Any) -> np.ndarray:
         grids = as_patches(np.asarray(images), "This model's inputs")
         if grids.shape[1:] != wanted:
             raise InputError(
-                f"This model reads patch features of {wanted} for each image, got {np.shape(images)}."
+                f"This model reads patch features of {wanted} an image, got {np.shape(images)}."
             )
         return grids
     if features := blueprint.architecture.features:

@@ -127,7 +127,7 @@ def collapsed_seeds(panel: Panel) -> list[str]:
     for group in panel.groups if panel.data.has_classes else ():
         for card in group.cards:
             found = card.scores.detail(TaskPredictions)
-            guesses = np.unique(found.predicted_task.argmax(1)) if found else ()
+            guesses = np.unique(found.predicted_task.argmax(1)) if found else np.zeros(0, int)
             if found and len(guesses) == 1 and len(np.unique(found.labels)) > 1:
                 seed, name = card.identity["seed"], panel.data.class_names[guesses[0]]
                 said.append(

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -28,7 +28,7 @@ from data_pipelines.progress import log
 from data_pipelines.storage.local import cache_folder
 from data_pipelines.storage.store import open_dataset
 
-Data = str | os.PathLike[str] | Dataset | pd.DataFrame  # Or a Hugging Face `Dataset`.
+Data: TypeAlias = str | os.PathLike[str] | Dataset | pd.DataFrame  # Or a Hugging Face `Dataset`.
 _TAKE_TABLES = ("predictor_data", "score_on", "regions")
 
 
