@@ -26,6 +26,7 @@ nav:
   - docs/tutorial.md
   - How to:
       - docs/your-data.md
+      - docs/any-table.md
       - docs/regions.md
       - docs/repair.md
       - docs/scoring.md

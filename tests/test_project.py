@@ -125,7 +125,7 @@ def test_importing_changes_no_global_setting():
     finish(start("-c", script))
 
 
-def test_the_wheel_runs_outside_the_checkout(tmp_path):
+def test_the_wheel_runs_the_guide_to_frames_outside_the_checkout(tmp_path):
     pytest.importorskip("hatchling")
     with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
         assert {name.split("/")[0] for name in wheel.namelist() if "dist-info" not in name} == {
@@ -133,17 +133,15 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
             "data_pipelines",
         }
         wheel.extractall(tmp_path / "site")
+    pages = [(ROOT / f"docs/{name}.md").read_text() for name in ("your-data", "any-table")]
+    first, second = (re.findall(r"```python\n(.*?)```", page, re.DOTALL) for page in pages)
     script = (
-        "import sys; sys.path.insert(0, 'site'); import cbm_jax, data_pipelines;"
-        f"assert not any({str(ROOT)!r} in m.__file__ for m in (cbm_jax, data_pipelines));"
-        "from cbm_jax.cli.main import main; sys.exit(main(sys.argv[1:]))"
+        "import sys; sys.path.insert(0, 'site'); import cbm_jax, data_pipelines\n"
+        f"assert not any({str(ROOT)!r} in m.__file__ for m in (cbm_jax, data_pipelines))\n"
+        f"{''.join([first[0], *second])}"
+        "from cbm_jax.cli.main import main; sys.exit(main(['report', '--out=runs/price']))"
     )
-    small = (
-        "--data=class_level_cards --num_samples=40 --image_size=16 --epochs=1 --seeds=0 "
-        "--modes=joint"
-    )
-    output, _ = finish(
-        start("-c", script, "run", *small.split(), "--measures=accuracy", cwd=tmp_path)
-    )
-    assert output.endswith("Report: runs/quick/report.html\n")
-    assert (tmp_path / "runs/quick/report.html").stat().st_size > 10_000
+    output, _ = finish(start("-c", script, cwd=tmp_path))
+    assert float(re.search(r"\[\[(.*)\]\]", output)[1]) == pytest.approx(70, abs=3)
+    assert output.endswith("Report: runs/price/report.html\n")
+    assert (tmp_path / "runs/price/report.html").stat().st_size > 10_000

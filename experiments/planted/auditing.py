@@ -52,6 +52,7 @@ def verdicts(
                 scores = _taken(
                     dataclasses.replace(subject, predict=None),
                     "accuracy.0",
+                    "accuracy.1",
                     "shortcuts.2",
                     "evidence.0",
                 )

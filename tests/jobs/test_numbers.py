@@ -17,7 +17,13 @@ from tests.support import read_csv
 
 COLUMNS = ["mass", "lit", "depth", "colour=blue", "colour=red"]
 READING = {"continuous": "mass,depth", "categorical": "colour"}
-SMALL = {"seeds": 0, "encoder": "linear", "epochs": 40, "learning_rate": 0.1, "predictor_epochs": 40}
+SMALL = {
+    "seeds": 0,
+    "encoder": "linear",
+    "epochs": 40,
+    "learning_rate": 0.1,
+    "predictor_epochs": 40,
+}
 
 
 def write_table(folder):

@@ -6,13 +6,19 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from PIL import Image
 
 import cbm_jax
 from cbm_jax import InputError
+from cbm_jax.encoders.weights import to_state_dict
+from cbm_jax.registry import ENCODERS
+from data_pipelines.files import write_json
 from tests.photographs.conftest import MEASURES
 from tests.rooms import COLOURS, HEIGHT, WIDTH
-from tests.support import read_csv
+from tests.support import ROOT, read_csv
+from tests.test_manual import follow
+from tests.tiny_encoders import random_variables
 
 SMALL = {"seeds": 0, "modes": "independent", "measures": MEASURES}
 
@@ -107,3 +113,23 @@ def test_tokens_need_no_images_and_lose_their_class_token(rooms, tmp_path):
     np.save(tmp_path / "turned.npy", grids.transpose(0, 3, 1, 2))
     with pytest.raises(InputError, match="rows, columns, width"):
         cbm_jax.load_dataset(frame, vectors=tmp_path / "turned.npy")
+
+
+def test_the_guide_to_other_backbones_runs(rooms, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(rooms, tmp_path / "rooms"))
+    fields = {"depths": (1,), "width": 8, "heads": 2, "patch": 32, "registers": 4}
+    tensors = to_state_dict(
+        random_variables(ENCODERS["dinov2_small"].build(0, **fields), (224, 224))
+    )
+    sizes = {"num_hidden_layers": 1, "hidden_size": 8, "num_attention_heads": 2, "patch_size": 32}
+    folder = tmp_path / "rooms/facebook/dinov2-with-registers-small"
+    write_json(folder / "config.json", sizes | {"model_type": "dinov2_with_registers"})
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    np.save("patches.npy", grids_of(rooms))
+    page = (ROOT / "docs/weights.md").read_text().partition("## Training")[0]
+    follow(page, lambda *words: command(*words, "--seeds=0", "--modes=joint", "--epochs=1"))
+    plan = cbm_jax.load_model("runs/named").blueprint.architecture
+    assert (dict(plan.fields), plan.padding, plan.name) == (fields, 32, folder.name)
+    assert cbm_jax.load_model("runs/theirs").blueprint.architecture.input_shape == (8, 12, 16)
+    write_json(folder / "config.json", {"model_type": "swin"})
+    assert "--vectors" in command("train", "--data=labels.csv", f"--encoder={folder}", fails=True)
