@@ -67,7 +67,8 @@ def as_patches(array: np.ndarray, name: str) -> np.ndarray:
         array = array[:, -(side**2) :].reshape(len(array), side, side, -1)
     if array.ndim != 4 or array.shape[2] == array.shape[3] < array.shape[1]:
         raise InputError(
-            f"{name} must be (samples, rows, columns, width) with no other tokens, got {given}."
+            f"{name} must be (samples, features), or (samples, rows, columns, width) with no other "
+            f"tokens, got {given}."
         )
     for row in np.flatnonzero([not np.abs(own).max() < 65504 for own in array])[:1]:
         raise InputError(f"{name} must be finite in half precision, and row {row} is not.")

@@ -29,8 +29,9 @@ def near_copies(thumbnails: np.ndarray, concepts: np.ndarray) -> np.ndarray:
     x /= np.maximum(x.std(1, keepdims=True), 8)
     x -= x.mean(0)
     known = np.c_[np.nan_to_num(concepts, nan=0.5), np.ones(len(x))]
-    known = known if len(x) > 4 * known.shape[1] else known[:, -1:]
+    known = known if len(x) > 2 * known.shape[1] else known[:, -1:]
     rest = x - known @ np.linalg.lstsq(known, x, rcond=None)[0]
+    rest *= np.sqrt(len(x) / max(len(x) - known.shape[1], 1))  # A fit also takes some of the noise.
     if np.square(rest).sum() > _LEAST_UNEXPLAINED * np.square(x).sum():
         usual = np.sqrt(2 * np.median(np.square(rest).sum(1)))
         for reach in usual * _NEAR / np.array([1, 2, 4, 16]):

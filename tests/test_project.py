@@ -135,10 +135,11 @@ def test_the_wheel_runs_the_guide_to_frames_outside_the_checkout(tmp_path):
         wheel.extractall(tmp_path / "site")
     pages = [(ROOT / f"docs/{name}.md").read_text() for name in ("your-data", "any-table")]
     first, second = (re.findall(r"```python\n(.*?)```", page, re.DOTALL) for page in pages)
+    code = "".join([first[0], *second]).replace("**price", "**price, epochs=4, measures='accuracy'")
     script = (
         "import sys; sys.path.insert(0, 'site'); import cbm_jax, data_pipelines\n"
         f"assert not any({str(ROOT)!r} in m.__file__ for m in (cbm_jax, data_pipelines))\n"
-        f"{''.join([first[0], *second])}"
+        f"{code.replace('**labels', '**labels, epochs=1')}"
         "from cbm_jax.cli.main import main; sys.exit(main(['report', '--out=runs/price']))"
     )
     output, _ = finish(start("-c", script, cwd=tmp_path))

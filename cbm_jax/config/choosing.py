@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from cbm_jax.config.families import FAMILIES, described
 from cbm_jax.config.fields import CUSTOM
 from cbm_jax.config.groups import TrainSettings
 from cbm_jax.config.plan import USUAL, Architecture
@@ -47,8 +48,6 @@ def _with_family(settings: TrainSettings) -> TrainSettings:
     is_name = isinstance(settings.encoder, str) and settings.encoder not in ENCODERS
     if not (is_name or (settings.encoder is None and settings.weights and not settings.preset)):
         return settings
-    from cbm_jax.encoders.families import FAMILIES, described  # The package needs JAX.
-
     if is_name and settings.weights:
         raise InputError(f"--encoder={settings.encoder} has its own weights. Leave out --weights.")
     weights = settings.weights or settings.encoder

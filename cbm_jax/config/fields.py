@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Annotated, Any, Self, TypeVar, dataclass_transform
 
@@ -101,6 +103,16 @@ class Choice:
                 f"must be {'a name or ' * bool(self.names)}{self.kind}, got {value!r}."
             )
         return self.names.admitted(value) if isinstance(self.names, Table) else value
+
+
+def is_nnx(value: Any) -> bool:
+    """Whether it is an NNX module, or makes one from `rngs`. NNX is slow to import."""
+    if (nnx := sys.modules.get("flax.nnx")) is None or hasattr(value, "init_with_output"):
+        return False
+    maker = value.func if isinstance(value, functools.partial) else value
+    if isinstance(value, nnx.Module) or isinstance(maker, type):
+        return isinstance(value, nnx.Module) or issubclass(maker, nnx.Module)
+    return callable(value) and "rngs" in inspect.signature(value).parameters
 
 
 def option(default: Any, help: str, *, required: bool = False, flag: bool = True) -> Any:

@@ -21,6 +21,7 @@ from cbm_jax.config.fields import (
     Share,
     Text,
     Whole,
+    is_nnx,
     option,
     settings,
 )
@@ -60,8 +61,6 @@ def _are_types(value: Any) -> bool:
 
 
 def _is_module(value: Any) -> bool:
-    from cbm_jax.core.from_nnx import is_nnx  # Reading flags needs no JAX.
-
     return _having("init_with_output")(value) or is_nnx(value)
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,21 +10,12 @@ import flax.linen as nn
 import jax
 from flax import traverse_util
 
+from cbm_jax.config.fields import is_nnx
 from cbm_jax.core.calling import MODE_NAMES, mode_arguments
 from cbm_jax.registry import name_of
 from data_pipelines.errors import InputError
 
 _KINDS = ("params", "batch_stats")
-
-
-def is_nnx(value: Any) -> bool:
-    """Whether it is an NNX module, or makes one from `rngs`. NNX is slow to import."""
-    if (nnx := sys.modules.get("flax.nnx")) is None or isinstance(value, nn.Module):
-        return False
-    maker = value.func if isinstance(value, functools.partial) else value
-    if isinstance(value, nnx.Module) or isinstance(maker, type):
-        return isinstance(value, nnx.Module) or issubclass(maker, nnx.Module)
-    return callable(value) and "rngs" in inspect.signature(value).parameters
 
 
 def as_linen(value: Any) -> Any:

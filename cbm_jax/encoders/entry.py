@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import numpy as np
 
+from cbm_jax.config.families import FAMILIES, described
 from cbm_jax.encoders.backbone import Head
 from cbm_jax.encoders.checkpoints import StateDict
-from cbm_jax.encoders.families import FAMILIES, described
 from cbm_jax.registry import ENCODERS, HEADS
 from data_pipelines.errors import InputError, suggestion
 

@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cbm_jax.encoders.checkpoints import StateDict, read_state_dict, repository_file, under
+from cbm_jax.config.hub import repository_file
+from cbm_jax.encoders.checkpoints import StateDict, read_state_dict, under
 from cbm_jax.encoders.entry import Rename
 from cbm_jax.encoders.siglip import SIGLIP_BASE
 from cbm_jax.encoders.transformer import SMALL_NORMAL, Block, layer_norm, linear

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 
 from cbm_jax.config.groups import DataSettings, ExecutionSettings, TrainSettings
+from cbm_jax.config.hub import WeightsUnavailableError
 from cbm_jax.config.plan import Experiment
-from cbm_jax.encoders.checkpoints import WeightsUnavailableError
 from cbm_jax.models.batching import map_batch_size
 from cbm_jax.models.own import OwnParts
 from cbm_jax.ops.agreement import wait_for_all_hosts

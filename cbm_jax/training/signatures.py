@@ -17,7 +17,7 @@ import optax
 
 from cbm_jax import core
 from cbm_jax.config.groups import TrainSettings
-from cbm_jax.encoders.checkpoints import commit_of, is_local, weight_files
+from cbm_jax.config.hub import commit_of, is_local, weight_files
 from cbm_jax.registry import name_of
 from cbm_jax.training.pipeline import Pipeline
 from cbm_jax.training.setup import Setup

@@ -269,8 +269,9 @@ def _text(path: Path, text: str, required: Sequence[str]) -> Table:
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}.") from error
     width, lengths = len(header), np.array(list(map(len, rows.values())), int)
-    cells = pd.DataFrame(list(rows.values()), list(rows), dtype=object)
-    cells = _of_cells(cells.reindex(columns=range(lengths.max(initial=width))).astype(object))
+    most = lengths.max(initial=width)
+    padded = [row + [""] * (most - len(row)) for row in rows.values()]
+    cells = _of_cells(pd.DataFrame(padded, list(rows), range(most), dtype=object))
     filled = cells.to_numpy() != ""
     kept = filled.any(1) & (cells.to_numpy()[:, :width] != np.array(header, object)).any(1)
     for place in cells.index[kept & ((lengths < width) | filled[:, width:].any(1))][:1]:

@@ -42,7 +42,7 @@ def test_seeds_in_any_spelling(seeds):
         ({"concept_weight": 1, "modes": "sequential"}, "only with the joint mode"),
         ({"encoder": "convnet", "head": "patches"}, "--head needs one of"),
         ({"encoder": "resnet18", "head": "auto"}, "needs --freeze_encoder"),
-        ({"encoder": "resnet18", "freeze_encoder": True}, "needs --weights"),
+        ({"encoder": "resnet18", "weights": "none", "freeze_encoder": True}, "needs --weights"),
         ({"predictor_data": "poker_cards"}, "needs --modes"),
         ({"kind": "images", "preset": "thesis"}, "thesis_cub"),
     ],

@@ -51,7 +51,7 @@ def test_a_folder_of_tables_with_categorical_columns(folder):
 def test_without_the_flag_a_note_offers_it(folder):
     data = load(folder, categorical=())
     assert data.concept_names == ("round",)
-    assert "add --categorical=colour,size or" in data.description.notes[-1]
+    assert "add --categorical=colour,size or" in " ".join(data.description.notes)
 
 
 def test_images_under_another_root(folder, tmp_path):

@@ -136,7 +136,10 @@ def test_blanks_masks_and_other_columns(load, tmp_path):
     data = load("\n".join(lines))
     train = data.splits["train"]
     assert np.isnan(train.concepts).tolist() == [[False, True]] + [[False, False]] * 3
-    assert data.description.notes == ("Columns left out, not being yes or no: age.",)
+    assert data.description.notes == (
+        "Columns left out, not being yes or no: age.",
+        "For concepts that are numbers, add --continuous=age.",
+    )
     expected = np.zeros((16, 16), bool)
     expected[:8, 2:13] = True  # The image is padded to a square, and the mask with it.
     np.testing.assert_array_equal(train.regions.masks([0], [0])[0], expected)

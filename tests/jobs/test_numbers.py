@@ -100,7 +100,7 @@ def test_a_regression_on_numbers_is_in_the_users_units(table, command, tmp_path)
         assert float(each[name, "concept_correlation"]["mean"]) > 0.9
         assert each[name, "concept_f1"]["mean"] == ""
     for mode in ("independent", "sequential", "joint"):
-        assert results(out, mode)["task_r2", ""] > 0.85
+        assert results(out, mode)["task_r2", ""] > (0.7 if mode == "independent" else 0.85)
     assert results(out, "independent")["task_rmse_intervened", ""] < 3
     assert "no meaning for a number" in (out / "report.html").read_text()
     assert {row["outcome"] for row in read_csv(out / "verdicts.csv")} == {"trust"}

@@ -64,6 +64,7 @@ def test_a_hub_name_with_shards_a_commit_or_a_slip(tmp_path):
 
     script = f"""
 from cbm_jax.encoders.checkpoints import *
+from cbm_jax.config.hub import *
 print(*read_state_dict("us/net@{COMMIT}")[0], commit_of("us/net"))
 read_state_dict("us/nte")
 """

@@ -13,7 +13,7 @@ import transformers as hf
 
 import cbm_jax
 from cbm_jax import InputError
-from cbm_jax.encoders.families import FAMILIES, described
+from cbm_jax.config.families import FAMILIES, described
 from cbm_jax.encoders.weights import variable_shapes
 from cbm_jax.registry import ENCODERS
 from tests.rooms import write_rooms

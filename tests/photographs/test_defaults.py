@@ -48,9 +48,11 @@ def test_the_numbers_that_papers_report_are_scikit_learns(run, rooms):
     test, table = held_out(rooms), pd.read_csv(run / "results.csv")
     found = cbm_jax.load_model(run).predict(test.images)
     values = table[(table.split == "test") & table.variant.isna()].set_index("metric").value
-    said = found.task.argmax(1)
+    [audited] = (np.load(path)["predicted_task"] for path in run.glob("arrays/*.npz"))
+    np.testing.assert_allclose(found.task, audited, atol=0.02)  # Its features had half precision.
+    said = audited.argmax(1)
     expected = {
-        "task_auc": reference.roc_auc_score(test.labels, found.task[:, 1]),
+        "task_auc": reference.roc_auc_score(test.labels, audited[:, 1]),
         "task_sensitivity": reference.recall_score(test.labels, said),
         "task_specificity": reference.recall_score(test.labels, said, pos_label=0),
         "concept_average_precision": reference.average_precision_score(

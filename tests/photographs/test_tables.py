@@ -117,7 +117,7 @@ def test_tokens_need_no_images_and_lose_their_class_token(rooms, tmp_path):
 
 def test_the_guide_to_other_backbones_runs(rooms, command, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(rooms, tmp_path / "rooms"))
-    fields = {"depths": (1,), "width": 8, "heads": 2, "patch": 32, "registers": 4}
+    fields = {"depths": (1,), "width": 8, "patch": 32, "registers": 4}
     tensors = to_state_dict(
         random_variables(ENCODERS["dinov2_small"].build(0, **fields), (224, 224))
     )

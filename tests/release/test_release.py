@@ -75,8 +75,13 @@ def test_commands_keep_their_flags(name, then):
         if now[flag]["choices"]:
             assert was["choices"] or {"local", "global"} <= set(now[flag]["choices"]), flag
             assert set(was["choices"]) <= set(now[flag]["choices"]), flag
-        # A default list may grow. The three others are now chosen to suit the data.
-        if was["default"] and flag not in ("preset", "method", "audit_samples"):
+        # A default list may grow. The others are now chosen to suit the data or the optimiser.
+        if was["default"] and flag not in (
+            "preset",
+            "method",
+            "audit_samples",
+            "learning_rate_range",
+        ):
             assert set(was["default"].split(",")) <= set(now[flag]["default"].split(",")), flag
     required = {flag for flag in now if now[flag]["required"]}
     assert required <= {flag for flag, was in then.items() if was["required"]}

@@ -113,9 +113,14 @@ def test_guidance_asks_for_the_concept_from_its_region_and_for_doubt_without_it(
     masks = rng.random((3, 4, 4)) < 0.4
     masks[2] = False  # Cropped away.
     schema = core.CBM(None, core.Sigmoid(), exclusive=[[1, 2]]).schema
+    nan = np.nan
+    truths = [
+        [[1, nan, nan], [0, nan, nan]],
+        *([[nan, *own], [nan, 0.5, 0.5]] for own in np.eye(2)),
+    ]
     found = Guide(weight=2).penalty(
         lambda x: core.Outputs(jnp.tensordot(x, weights, 3), schema=schema),
-        Cutouts(jnp.asarray(images), masks, np.eye(3)),
+        Cutouts(jnp.asarray(images), masks, np.array(truths)),
     )
 
     def logits(i, kept):

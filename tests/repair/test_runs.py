@@ -112,7 +112,7 @@ def test_joint_training_parts_lamps_that_were_always_lit_together(tmp_path):
     assert right["upright"] > 0.9
     cbm_jax.audit(tmp_path, measures="removal,shortcuts")
     page = cbm_jax.report(tmp_path).read_text()
-    assert "After the repair (upright): 2 to trust, 0 to distrust and 0 unsettled." in page
+    assert "0 to trust, 2 to distrust" in page and "Now trusted: concept_0" in page
     with pytest.raises(InputError, match=r"repair upright was .*rotation=0.*rotation=5"):
         cbm_jax.train(data, out=tmp_path, repair=["none", Paste("upright", rotation=5)], **settings)
 

@@ -49,7 +49,7 @@ def test_the_rehearsal_in_the_guide_runs(lamp_table, tmp_path):
     code = code.replace(":8476", f":{free_port()}").replace("\\\n", "").replace(" &", "")
     small = flags(modes="joint", epochs=1, image_size=16, measures="accuracy")
     both = [
-        start(*cbm_jax(shlex.split(line)[1:] + small), cwd=folder) for line in code.splitlines()
+        start(*cbm_jax(shlex.split(line)[1:] + small), cwd=folder) for line in code.splitlines()[1:]
     ]
     try:
         outputs = [finish(process)[0] for process in both]

@@ -55,7 +55,7 @@ def test_coverage(draw, metric, true):
         subject = Subject(
             about, {"test": test}, {"test": Predicted(said, np.c_[1 - said, said])}, brief
         )
-        score = ACCURACY.steps[metric.startswith("task")].compute(subject).score(metric)
+        score = ACCURACY.steps[3 * metric.startswith("task")].compute(subject).score(metric)
         low, high = share_interval(score.value, score.draws.error, score.draws.size)
         covered.append(low <= true <= high)
     assert np.mean(covered) >= 0.93

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from cbm_jax.encoders.checkpoints import read_config
+from cbm_jax.config.hub import read_config
 from data_pipelines.errors import InputError, listing
 
 # By `model_type`: the encoder that takes any size of it.
