@@ -8,6 +8,7 @@ from cbm_jax.study.records import tidy
 MATERIALS = {
     "concepts": ["c", "d"],
     "classes": ["x", "y", "z"],
+    "rounds": [{"rows": [0]}, {"rows": [1]}],
     "truths": {"0": [0, [1, 0]], "1": [1, [1, 1]]},
     "advisers": {"m": {"concepts": {"0": [0.8, 0.2], "1": [0.8, 0.2]}}},
 }

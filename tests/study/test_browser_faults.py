@@ -3,7 +3,7 @@
 import urllib.parse
 
 from cbm_jax.study.database import Database
-from tests.browsing import PHONE, press, press_track
+from tests.browsing import PHONE, drag, press
 from tests.study.simulated import Simulated
 from tests.study.visiting import answer, choose, expect, join, logged, onward, settled
 
@@ -56,7 +56,7 @@ def test_a_lost_connection_a_lost_reply_and_a_restart(labelling, serve, new_page
     (process, address), page = serve(labelling), new_page(PHONE)
     code, warning = begin(page, address), page.locator("#offline")
     page.context.set_offline(True)
-    values = [press_track(page.locator("#slider1"), 0.3)]
+    values = [drag(page.locator("#slider1"), 0.3)]
     choose(page, "two")
     press(page.locator("button.main"))
     expect(warning).to_be_in_viewport(ratio=1)
@@ -66,7 +66,7 @@ def test_a_lost_connection_a_lost_reply_and_a_restart(labelling, serve, new_page
 
     process.kill()
     process.wait()
-    values.append(press_track(page.locator("#slider1"), 0.7))
+    values.append(drag(page.locator("#slider1"), 0.7))
     expect(warning).to_be_visible()
     serve(labelling, urllib.parse.urlparse(address).port)
     settled(page)

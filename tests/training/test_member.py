@@ -17,6 +17,7 @@ from cbm_jax.runs.history import History
 from cbm_jax.training.balance import balance_ratios, warn_of_constant_concepts
 from cbm_jax.training.setup import Setup
 from data_pipelines.batches import Batches
+from data_pipelines.schema import ConceptSchema
 from tests.support import assert_close, lamps
 
 
@@ -51,7 +52,7 @@ def test_loss_scales(scale, expected):
 
 def test_constant_concepts_weigh_one_and_are_each_named_once(caplog):
     concepts = np.array([[0, 1, 1, np.nan], [0, 1, 0, np.nan], [0, 1, 0, np.nan]], "f")
-    assert balance_ratios(concepts).tolist() == [1, 1, 2, 1]
+    assert balance_ratios(concepts, ConceptSchema()).tolist() == [1, 1, 2, 1]
     warn_of_constant_concepts(concepts, ["wing", "beak", "tail", "song"], "birds")
     said = [re.search(r"are (\w+ \w+),.*: (.*)\.", text).groups() for text in caplog.messages]
     assert said == [("never present", "wing"), ("always present", "beak"), ("never known", "song")]
