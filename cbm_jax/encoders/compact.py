@@ -10,6 +10,7 @@ import jax
 from cbm_jax.encoders.entry import EncoderEntry
 from cbm_jax.encoders.layers import LAST_RELU, Conv, dense, halve, last_relu, norm_relu_pool
 from cbm_jax.ops.pooling import adaptive_avg_pool
+from cbm_jax.ops.precision import narrowed
 
 
 class Compact(nn.Module):
@@ -25,7 +26,7 @@ class Compact(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        x = x.astype(self.dtype or x.dtype)
+        x = narrowed(x, self.dtype)
         x = norm_relu_pool(Conv(24, 4, stride=2, name="conv1")(x), "bn1", train, halve)
         x = norm_relu_pool(Conv(48, 3, name="conv2")(x), "bn2", train, halve)
         x = norm_relu_pool(Conv(96, 3, name="conv3")(x), "bn3", train, relu=last_relu)

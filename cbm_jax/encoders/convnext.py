@@ -15,6 +15,7 @@ from cbm_jax.encoders.entry import EncoderEntry, Rename
 from cbm_jax.encoders.layers import CONV_OUTPUT, Patches
 from cbm_jax.encoders.transformer import SMALL_NORMAL, Mlp, layer_norm, widened
 from cbm_jax.ops import conv2d
+from cbm_jax.ops.precision import narrowed
 
 
 class _Depthwise(nn.Module):
@@ -31,7 +32,7 @@ class _Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = _Depthwise(name="conv_dw")(x.astype(self.dtype or x.dtype))
+        y = _Depthwise(name="conv_dw")(narrowed(x, self.dtype))
         y = Mlp(self.dtype, name="mlp")(layer_norm(y, "norm"))
         gamma = self.param("gamma", nn.initializers.constant(1e-6), x.shape[-1:])
         return checkpoint_name(x + y * gamma[None, None, None], CONV_OUTPUT)
@@ -44,7 +45,7 @@ class ConvNeXt(Backbone):
     @nn.nowrap
     def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
         def shrink(x: jax.Array, width: int, size: int, name: str) -> jax.Array:
-            return widened(Patches(width, size, name=name)(x.astype(self.dtype or x.dtype)))
+            return widened(Patches(width, size, name=name)(narrowed(x, self.dtype)))
 
         x = layer_norm(shrink(x, self.width, 4, "stem.0"), "stem.1")
         for level, depth in enumerate(self.depths):

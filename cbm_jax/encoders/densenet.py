@@ -21,6 +21,7 @@ from cbm_jax.encoders.layers import (
     stem_pool,
 )
 from cbm_jax.ops.pooling import avg_pool
+from cbm_jax.ops.precision import narrowed
 
 
 class DenseNet(Backbone):
@@ -29,9 +30,7 @@ class DenseNet(Backbone):
 
     @nn.nowrap
     def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
-        x = Conv(2 * self.growth, 7, stride=2, name="features.conv0")(
-            x.astype(self.dtype or x.dtype)
-        )
+        x = Conv(2 * self.growth, 7, stride=2, name="features.conv0")(narrowed(x, self.dtype))
         x = norm_relu_pool(x, "features.norm0", train, stem_pool)
         for level, depth in enumerate(self.depths[:-1], 1):
             name = f"features.transition{level}"

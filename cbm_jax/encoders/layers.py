@@ -13,6 +13,7 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
 from cbm_jax.ops import conv2d, max_pool
+from cbm_jax.ops.precision import activation_type
 
 CONV_OUTPUT = "conv_output"  # What rematerialisation keeps.
 LAST_RELU = "last_relu"
@@ -146,5 +147,5 @@ def norm_relu_pool(
 
 def dense(features: int, name: str, dtype: Any = None, bias: float = 0.0) -> nn.Dense:
     """A dense layer whose weights start as PyTorch's do."""
-    constant = nn.initializers.constant(bias)
+    constant, dtype = nn.initializers.constant(bias), activation_type(dtype)
     return nn.Dense(features, dtype=dtype, kernel_init=AS_PYTORCH, bias_init=constant, name=name)

@@ -17,6 +17,7 @@ from cbm_jax.encoders.layers import (
     norm_relu_pool,
     stem_pool,
 )
+from cbm_jax.ops.precision import narrowed
 from data_pipelines.errors import InputError
 
 
@@ -26,7 +27,7 @@ class ResNet(Backbone):
 
     @nn.nowrap
     def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
-        x = Conv(64, 7, stride=2, name="conv1")(x.astype(self.dtype or x.dtype))
+        x = Conv(64, 7, stride=2, name="conv1")(narrowed(x, self.dtype))
         x = norm_relu_pool(x, "bn1", train, stem_pool)
         for level, depth in enumerate(self.depths):
             for block in range(depth):

@@ -1,12 +1,11 @@
 """The transformer block that ViT, DINOv2 and both of SigLIP's towers share, named as in timm.
 
-With `dtype=bfloat16` the matrix products take that precision. Norms, the softmax and the residual
-sums stay in float32, as under PyTorch's autocast.
+With `dtype=bfloat16` the matrix products take that precision, as `ops.precision` says. Norms, the
+softmax and the residual sums stay in float32, as under PyTorch's autocast.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -17,9 +16,13 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
 from cbm_jax.encoders.layers import CONV_OUTPUT
+from cbm_jax.ops.precision import dense_options
 
 SMALL_NORMAL = nn.initializers.truncated_normal(0.02)
-linear = functools.partial(nn.Dense, kernel_init=SMALL_NORMAL)
+
+
+def linear(features: int, *, dtype: Any = None, name: str) -> nn.Dense:
+    return nn.Dense(features, kernel_init=SMALL_NORMAL, name=name, **dense_options(dtype))
 
 
 def widened(x: jax.Array) -> jax.Array:
@@ -35,13 +38,9 @@ def attend(
     query: jax.Array, key: jax.Array, value: jax.Array, heads: int, seen: Any = None
 ) -> jax.Array:
     """Softmax attention between arrays of `(batch, tokens, width)`, to the keys that are `seen`."""
-    q, k, v = (a.reshape(*a.shape[:2], heads, -1).swapaxes(1, 2) for a in (query, key, value))
-    scores = jnp.einsum("bhqd,bhkd->bhqk", q * q.shape[-1] ** -0.5, k)
-    scores = widened(scores)
-    if seen is not None:
-        scores += jnp.where(seen, 0, -1e9)[:, None, None]
-    weights = jax.nn.softmax(scores).astype(v.dtype)
-    return jnp.einsum("bhqk,bhkd->bhqd", weights, v).swapaxes(1, 2).reshape(query.shape)
+    q, k, v = (a.reshape(*a.shape[:2], heads, -1) for a in (query, key, value))
+    bias = None if seen is None else jnp.where(seen, 0, -1e9)[:, None, None]
+    return jax.nn.dot_product_attention(q, k, v, bias).reshape(query.shape)
 
 
 class Mlp(nn.Module):

@@ -18,6 +18,7 @@ from cbm_jax.encoders.layers import (
     norm_relu_pool,
 )
 from cbm_jax.ops.pooling import adaptive_avg_pool
+from cbm_jax.ops.precision import activation_type, narrowed
 
 _WIDTHS = (64, 128, 256, 512, 512)
 
@@ -40,12 +41,14 @@ class VGG(Backbone):
 
     @nn.nowrap
     def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
-        features = of_grid(self.convolutions(x.astype(self.dtype or x.dtype), train), seen)
+        features = of_grid(self.convolutions(narrowed(x, self.dtype), train), seen)
         x = adaptive_avg_pool(features.grid, 7)
         x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)  # PyTorch's order: channels first
         init = nn.initializers.normal(0.01)
         for name in ("classifier.0", "classifier.3"):
-            x = nn.relu(nn.Dense(4096, dtype=self.dtype, kernel_init=init, name=name)(x))
+            x = nn.relu(
+                nn.Dense(4096, dtype=activation_type(self.dtype), kernel_init=init, name=name)(x)
+            )
             x = nn.Dropout(0.5, deterministic=not train)(x)
         return features if self.head.reads_grid else Features(x)
 
@@ -57,7 +60,7 @@ class PooledVGG(VGG):
 
     @nn.nowrap
     def features(self, x: jax.Array, train: bool, seen: jax.Array | None) -> Features:
-        return of_grid(self.convolutions(x.astype(self.dtype or x.dtype), train), seen)
+        return of_grid(self.convolutions(narrowed(x, self.dtype), train), seen)
 
 
 _TIMM = (

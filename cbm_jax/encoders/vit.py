@@ -18,6 +18,7 @@ from cbm_jax.encoders.entry import EncoderEntry, Rename
 from cbm_jax.encoders.layers import Patches
 from cbm_jax.encoders.positions import Grid, resample
 from cbm_jax.encoders.transformer import SMALL_NORMAL, Block, layer_norm, widened
+from cbm_jax.ops.precision import narrowed
 from data_pipelines.errors import InputError
 from data_pipelines.progress import log
 
@@ -89,9 +90,7 @@ class VisionTransformer(Backbone):
 
     @nn.nowrap
     def embed(self, x: jax.Array) -> tuple[jax.Array, Grid]:
-        x = Patches(self.width, self.patch, name="patch_embed.proj")(
-            x.astype(self.dtype or x.dtype)
-        )
+        x = Patches(self.width, self.patch, name="patch_embed.proj")(narrowed(x, self.dtype))
         grid = x.shape[1], x.shape[2]
         x, stored = widened(x).reshape(len(x), -1, self.width), self.grid or grid
         if self.class_token:

@@ -47,12 +47,12 @@ def find_network(
     return {encoder_prefix + name: tensor for name, tensor in encoder.items()} | others
 
 
-def load_encoder(entry: EncoderEntry, source: str) -> jax.tree_util.Partial:
+def load_encoder(entry: EncoderEntry, source: str, dtype: Any = None) -> jax.tree_util.Partial:
     """A file's network, for images of any size. If it has no last layer, it gives features."""
     entry = entry.with_fields(fields := entry.configured(source).fields)
     tensors = _locate(read_state_dict(source)[0], entry, source, "")
     tensors, options = entry.adapt(tensors, entry.build(0), None)
-    options |= dict(fields)
+    options |= dict(fields) | {"dtype": dtype}
     module = entry.build(len(tensors.get(f"{entry.last_layer}.weight", ()))).clone(**options)
     variables = to_variables(tensors, variable_shapes(module), source)
     return jax.tree_util.Partial(usual_precision()(module.apply), jax.device_put(variables))

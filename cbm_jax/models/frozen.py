@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from cbm_jax.config.plan import Architecture
@@ -20,6 +21,7 @@ from cbm_jax.models.batching import batch_size_for
 from cbm_jax.models.feature_store import FeatureStore, StoredFeatures, image_keys
 from cbm_jax.models.given import given_patches
 from cbm_jax.ops.compiling import usual_precision
+from cbm_jax.ops.precision import rounds_products
 from cbm_jax.ops.threads import in_threads
 from cbm_jax.registry import ENCODERS
 from data_pipelines.progress import progress_bar
@@ -34,7 +36,7 @@ class FrozenBackbone:
 
     def __init__(self, architecture: Architecture, variables: Variables) -> None:
         self.architecture, self._entry = architecture, ENCODERS[architecture.encoder]
-        self._on = functools.cache(lambda device: jax.device_put(variables, device))
+        self._on = functools.cache(lambda on: jax.device_put(_rounded(architecture, variables), on))
         a, one = architecture, feature_shape(architecture)
         decisive = (_VERSION, a.encoder, a.fields, a.mean, a.std, a.precision, a.image_size)
         digest = hashlib.sha256(repr((*decisive, a.padding, a.reads_grid)).encode())
@@ -113,6 +115,13 @@ class FrozenBackbone:
         counts = (int(share * seen[0].size) for share in _SHARES_SEEN)
         most = next(count for count in counts if count >= seen.sum((1, 2)).max())
         return seen, most if most < seen[0].size else None
+
+
+def _rounded(architecture: Architecture, variables: Variables) -> Variables:
+    """Rounding a transformer's kernels once spares a quarter of each image's time."""
+    if not (ENCODERS[architecture.encoder].patch and rounds_products(architecture.precision)):
+        return variables
+    return jax.tree.map(lambda x: x.astype(jnp.bfloat16) if x.ndim == 2 else x, variables)
 
 
 class _Weights:

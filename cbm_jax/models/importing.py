@@ -75,19 +75,22 @@ def import_weights(
     return as_encoder(pretrained_variables(entry, entry.build(1), size, os.fspath(weights)))
 
 
-def import_encoder(encoder: str, weights: str | os.PathLike[str]) -> Callable[[Any], jax.Array]:
+def import_encoder(
+    encoder: str, weights: str | os.PathLike[str], dtype: Any = None
+) -> Callable[[Any], jax.Array]:
     """Loads a torchvision or timm network, such as an ImageNet classifier.
 
     Args:
       encoder: A built-in encoder with published weights, such as `resnet18` or `dinov2_small`.
       weights: A safetensors file, a PyTorch state dict, or a name on Hugging Face.
+      dtype: Of its arithmetic, such as `jnp.bfloat16`.
 
     Returns:
       A pure function from normalised NHWC images to logits, or to features if the file has no last
       layer. It is also a pytree of its weights.
     """
     _check_choice("encoder", encoder, [name for name in ENCODERS if ENCODERS[name].published])
-    return load_encoder(ENCODERS[encoder], os.fspath(weights))
+    return load_encoder(ENCODERS[encoder], os.fspath(weights), dtype)
 
 
 def import_model(

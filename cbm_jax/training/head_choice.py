@@ -24,6 +24,7 @@ from cbm_jax.statistics import defined_means
 from data_pipelines.progress import progress_bar
 
 _IMAGES, _PATCHES_AN_IMAGE = 1000, 16  # Enough for the moments.
+_FINEST = 1 / 16  # Of its mean. A finer scale would magnify the rounding of half precision.
 _STEPS, _BATCH, _RATE, _DECAY = 240, 32, 0.01, 1.0
 _SURE = 2  # Standard errors. Patches alone can be mapped and repaired, so a tie goes to them.
 
@@ -35,11 +36,11 @@ def patch_moments(features: Any) -> dict[str, np.ndarray]:
         own = features[row]
         whole.append(own[0].copy())
         patches.append(own[1 + rng.choice(np.flatnonzero(own[1:, 0]), _PATCHES_AN_IMAGE)])
-    return {
-        f"{name}_{moment}": values
-        for name, rows in (("whole", np.array(whole)), ("patch", np.concatenate(patches)))
-        for moment, values in zip(("mean", "std"), floored_moments(rows), strict=True)
-    }
+    found = {}
+    for name, rows in (("whole", np.array(whole)), ("patch", np.concatenate(patches))):
+        mean, std = floored_moments(rows)
+        found |= {f"{name}_mean": mean, f"{name}_std": std.clip(min=_FINEST * abs(mean))}
+    return found
 
 
 def patch_start(

@@ -1,6 +1,7 @@
 """How fast this machine's devices train a sweep, by the members' number, mapping and precision.
 
-It needs no network and no dataset, and stops starting rows when its time is up.
+It first times a run and a repair on 1,000 generated photographs. It needs no network
+and no dataset, and stops starting rows when its time is up.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import functools
 import importlib.util
 import itertools
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,11 +21,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import safetensors.numpy
 from jax.sharding import Mesh, PartitionSpec
 
 from cbm_jax import core
+from cbm_jax.encoders.weights import to_state_dict
 from data_pipelines.files import write_csv
-from experiments.benchmark import ours, work
+from experiments.benchmark import album, ours, work
 
 _FIGURES = ("devices", "member_steps_a_second", "share_of_peak", "pytorch_on_one", "left_out")
 
@@ -94,7 +98,7 @@ def _in_pytorch(case: work.Case) -> float:
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.backends.cudnn.benchmark = True
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
     model: Any = models.encoder(case.encoder, work.CONCEPTS)
     model.to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), work.RATE, fused=True)
@@ -113,6 +117,24 @@ def _in_pytorch(case: work.Case) -> float:
     return _seconds(run)
 
 
+def _photographs(precision: str) -> dict[str, float]:
+    """The seconds of `run` and `repair` from a cold start. Random weights take just as long."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, out = album.write_album(Path(name, "album")), Path(name, "work")
+        backbone, rng = core.encoder("dinov2_small", 0), np.random.default_rng(0)
+        shapes = jax.eval_shape(backbone.init, jax.random.key(0), np.ones((1, 224, 224, 3), "f"))
+        weights = jax.tree.map(lambda s: rng.normal(s.ndim == 1, 0.02, s.shape).astype("f"), shapes)
+        safetensors.numpy.save_file(to_state_dict(weights), file := folder / "w.safetensors")
+        seconds = {}
+        for flags in (
+            [*album.run_flags(folder, file, out), f"--precision={precision}"],
+            ["repair", f"--out={out / 'run'}", f"--regions={folder / 'boxes.csv'}"],
+        ):
+            album.cold_start(out, "cbm_jax", *flags)
+            seconds[f"{flags[0]}_s"] = round(float((out / "seconds").read_text()), 1)
+    return seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--encoders", nargs="+", default=["compact", "resnet18"])
@@ -122,14 +144,20 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="in a call; 20, or 1 on a CPU")
     parser.add_argument("--minutes", type=float, default=8, help="after which no row starts")
     parser.add_argument("--out", type=Path, default=Path("runs/bench_device.csv"))
+    parser.add_argument("--no_photographs", action="store_true", help="leave out that job")
     given = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs the GPU too.
-    jax.config.update("jax_default_matmul_precision", "highest")  # As in a run.
+    jax.config.update("jax_default_matmul_precision", "high")  # As in a run.
     steps = given.steps or (1 if jax.default_backend() == "cpu" else 20)
     has_peer = all(map(importlib.util.find_spec, ("torch", "torchvision")))
     peak, peer = functools.cache(ours.matmul_peak), functools.cache(_in_pytorch)
     deadline, rows = time.monotonic() + 60 * given.minutes, list[dict[str, Any]]()
 
+    if not given.no_photographs:
+        jobs = [{"precision": name} | _photographs(name) for name in given.precisions]
+        print(*jobs, sep="\n", flush=True)
+        file = given.out.with_stem(f"{given.out.stem}_photographs")
+        write_csv(file, list(jobs[0]), [list(job.values()) for job in jobs])
     grid = itertools.product(given.encoders, given.members, given.precisions, ("loop", "vmap"))
     for encoder, members, precision, way in grid:
         case = work.Case(

@@ -6,6 +6,8 @@ import functools
 import shutil
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import safetensors.numpy
 
 import cbm_jax
 from cbm_jax import core
-from experiments.benchmark import work
+from experiments.benchmark import album, work
 from experiments.benchmark.work import CONCEPTS, Case, Side
 
 
@@ -26,6 +29,36 @@ def device() -> tuple[str, int | None]:
     """Its name, and its peak memory if that is not the host's."""
     first = jax.devices()[0]
     return first.device_kind, (first.memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def _first_run(case: Case, folder: Path, out: Path) -> None:
+    flags = album.run_flags(folder / "album", work.weights_file(folder, case), out)
+    album.cold_start(out, "cbm_jax", *flags, f"--precision={case.precision}")
+
+
+def _precision_in(out: Path, repair: str) -> np.ndarray:
+    table = pd.read_csv(out / "run" / "results.csv")
+    rows = (table.metric == "concept_average_precision") & (table.split == "test")
+    return (
+        table.value[rows & (table.get("repair", "none") == repair)].to_numpy().mean(keepdims=True)
+    )
+
+
+def verdict(case: Case, way: str, folder: Path) -> Side:
+    out, images = album.emptied(folder / "our_run"), np.ones((64, 168, 224, 3), np.float32)
+    one_pass = _pass(case, folder, images)
+    seconds = min(timeit.repeat(one_pass, number=1, repeat=3)) * album.PHOTOGRAPHS / len(images)
+    run = functools.partial(_first_run, case, folder, out)
+    return Side(run, lambda _: _precision_in(out, "none"), basis=seconds)
+
+
+def repair(case: Case, way: str, folder: Path) -> Side:
+    out, seconds = album.after_first(
+        folder / "our_run", functools.partial(_first_run, case, folder)
+    )
+    flags = f"--out={out / 'run'}", f"--regions={folder / 'album' / 'boxes.csv'}"
+    run = functools.partial(album.cold_start, out, "cbm_jax", "repair", *flags)
+    return Side(run, lambda _: _precision_in(out, "auto"), basis=seconds)
 
 
 def train(case: Case, way: str, folder: Path) -> Side:
@@ -149,12 +182,15 @@ def heads(case: Case, way: str, folder: Path) -> Side:
 
 
 def features(case: Case, way: str, folder: Path) -> Side:
-    fn = cbm_jax.import_encoder(case.encoder, work.weights_file(folder, case))
-    x = jnp.asarray(work.normalised_images(case))
+    return Side(_pass(case, folder, work.normalised_images(case)))
 
+
+def _pass(case: Case, folder: Path, images: np.ndarray) -> Callable[[], np.ndarray]:
+    file, x = work.weights_file(folder, case), jnp.asarray(images)
+    fn = cbm_jax.import_encoder("dinov2_small", file, dtype=jnp.dtype(case.precision))
     at_once, in_turn = jax.jit(lambda fn, x: fn(x)), jax.jit(jax.lax.map)
     if jax.default_backend() != "cpu":
-        return Side(lambda: np.asarray(at_once(fn, x)))
+        return lambda: np.asarray(at_once(fn, x))
 
     def run() -> np.ndarray:
         """As a run with a frozen encoder does: one image at a time, in each of two threads."""
@@ -162,7 +198,7 @@ def features(case: Case, way: str, folder: Path) -> Side:
             halves = pool.map(lambda half: np.asarray(in_turn(fn, half[:, None])), jnp.split(x, 2))
         return np.concatenate(list(halves))[:, 0]
 
-    return Side(run)
+    return run
 
 
 def write_inputs(case: Case, folder: Path) -> None:

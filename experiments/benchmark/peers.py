@@ -18,7 +18,7 @@ from data_pipelines import sources
 from data_pipelines.dataset import Dataset
 from data_pipelines.options import Options
 from experiments.baseline import auditing, measures, models, probes, stacked, training
-from experiments.benchmark import work
+from experiments.benchmark import album, work
 from experiments.benchmark.work import CONCEPTS, Case, Side
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -34,6 +34,12 @@ def write_inputs(case: Case, folder: Path) -> None:
     """Puts in place what both sides start from."""
     if case.kind == "sweep":
         sources.load("poker_cards", Options())
+    elif case.kind in ("verdict", "repair"):
+        import timm
+
+        album.write_album(folder / "album")
+        network = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True)
+        safetensors.torch.save_file(network.state_dict(), work.weights_file(folder, case))
     elif case.encoder and not work.weights_file(folder, case).exists():
         model = models.unsettle(models.encoder(case.encoder, CONCEPTS))
         safetensors.torch.save_file(model.state_dict(), work.weights_file(folder, case))
@@ -71,6 +77,26 @@ def _network(case: Case, way: str, folder: Path) -> Any:
 def _images(case: Case, way: str) -> torch.Tensor:
     x = torch.from_numpy(work.normalised_images(case)).permute(0, 3, 1, 2)
     return x.to(DEVICE).contiguous(memory_format=_format(way))
+
+
+def _twin(job: str, case: Case, way: str, folder: Path, out: Path) -> None:
+    places = folder / "album", work.weights_file(folder, case), out
+    album.cold_start(out, "experiments.baseline.photographs", job, *map(str, places), way)
+
+
+def _precision_in(out: Path) -> np.ndarray:
+    return np.load(out / "evidence.npz")["precision"].mean(keepdims=True)
+
+
+def verdict(case: Case, way: str, folder: Path) -> Side:
+    out = album.emptied(folder / "their_run")
+    return Side(lambda: _twin("run", case, way, folder, out), lambda _: _precision_in(out))
+
+
+def repair(case: Case, way: str, folder: Path) -> Side:
+    first = functools.partial(_twin, "run", case, way, folder)
+    out, _ = album.after_first(folder / "their_run", first)
+    return Side(lambda: _twin("repair", case, way, folder, out), lambda _: _precision_in(out))
 
 
 def train(case: Case, way: str, folder: Path) -> Side:
@@ -195,7 +221,8 @@ def features(case: Case, way: str, folder: Path) -> Side:
 
     @torch.inference_mode()
     def one(batch: torch.Tensor) -> torch.Tensor:
-        return forward(batch)
+        with torch.autocast(DEVICE.type, torch.bfloat16, case.precision == "bfloat16"):
+            return forward(batch).float()
 
     def run() -> np.ndarray:
         batches = images.split(1 if way in ("one_by_one", "threads") else len(images))

@@ -28,13 +28,13 @@ def _call(module: str, name: str, *arguments: Any) -> Any:
     return getattr(importlib.import_module(f"experiments.benchmark.{module}"), name)(*arguments)
 
 
-def _begin(module: str, case: Case, way: str, folder: Path) -> tuple[float, np.ndarray, float]:
-    """The time of the first run, which compiles, its evidence and its scale."""
+def _begin(module: str, case: Case, way: str, folder: Path) -> tuple[Any, ...]:
+    """The time of the first run, which compiles, and its evidence, scale and basis."""
     global _side
     _side = _call(module, case.kind, case, way, folder)
     began = time.perf_counter()
     result = _side.run()
-    return time.perf_counter() - began, _side.evidence(result), _side.scale
+    return time.perf_counter() - began, _side.evidence(result), _side.scale, _side.basis
 
 
 def _time() -> tuple[float, float]:
@@ -47,9 +47,8 @@ def _time() -> tuple[float, float]:
 
 def _device(module: str) -> tuple[str, float]:
     name, peak = _call(module, "device")
-    on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    own = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    on_host = max(usage.ru_maxrss for usage in own) * (1 if sys.platform == "darwin" else 1024)
     return name, (peak or on_host) / 2**20
 
 
@@ -59,7 +58,7 @@ class Runner:
     def __init__(self, module: str, case: Case, way: str, folder: Path) -> None:
         self.module, self.way, self.pool = module, way, _process()
         begun = self.pool.submit(_begin, module, case, way, folder)
-        self.first, self.evidence, scale = begun.result()
+        self.first, self.evidence, scale, self.basis = begun.result()
         # A case with no rounds is timed from a cold start.
         cold = self.first, self.first * scale
         self.times = [self.pool.submit(_time).result() if case.rounds else cold]
@@ -128,6 +127,7 @@ def measure(name: str, case: Case, folder: Path, accelerated: bool) -> dict[str,
         "peer_s": peer.seconds,
         "speedup": peer.seconds / ours.seconds,
         "target": case.target,
+        "ours_over_basis": ours.basis and ours.seconds / ours.basis,
         "ours_compile_s": ours.compile_seconds if case.rounds else None,
         "peer_compile_s": peer.compile_seconds if case.rounds else None,
         "ours_peak_mb": ours_peak,

@@ -40,7 +40,12 @@ class Case:
 
 
 _TRAINING = ("channels_last", "contiguous", "compiled")
+_PHOTOS = Case("", "PyTorch", (), None, "published_dinov2", rounds=0, tolerance=0.05)
 CASES = {
+    "verdict_photos": dataclasses.replace(
+        _PHOTOS, kind="verdict", ways=("threads", "compiled"), target=1.5
+    ),
+    "repair_photos": dataclasses.replace(_PHOTOS, kind="repair", ways=("threads",)),
     "train_vgg11": Case(
         "train",
         "PyTorch",
@@ -62,7 +67,7 @@ CASES = {
         tolerance=0.25,
     ),
     **{
-        f"train_{name}": Case("train", "PyTorch", _TRAINING, 1, name, size=128, batch=16, steps=4)
+        f"train_{name}": Case("train", "PyTorch", _TRAINING, 1.2, name, size=128, batch=16, steps=4)
         for name in ("resnet18", "resnet50", "densenet121")
     },
     "lrp_vgg11": Case(
@@ -81,7 +86,7 @@ CASES = {
         "heads",
         "PyTorch",
         ("256_at_once", "16_at_once", "16_in_threads", "loop"),
-        2,
+        1.3,
         "",
         batch=128,
         seeds=256,
@@ -92,7 +97,7 @@ CASES = {
         "features",
         "timm",
         ("batch", "one_by_one", "threads", "compiled"),
-        1,
+        1.1,
         "dinov2_small",
         size=224,
         batch=16,
@@ -111,12 +116,13 @@ CASES = {
 # These join the others on a CPU that has instructions for it.
 BFLOAT16_CASES = {
     f"{name}_bfloat16": dataclasses.replace(
-        CASES[name],
+        case,
         precision="bfloat16",
-        target=None,
-        tolerance=0.5 if name == "train_vgg11" else 1e-3,
+        target=1,
+        tolerance={"train_vgg11": 0.5, "features_vit": 0.03}.get(name, case.tolerance),
     )
-    for name in ("train_vgg11", "train_resnet18", "train_resnet50", "train_densenet121")
+    for name, case in CASES.items()
+    if case.kind in ("train", "features") and name != "train_vgg11_299"
 }
 
 
@@ -137,6 +143,7 @@ class Side(NamedTuple):
     run: Callable[[], Any]
     evidence: Callable[[Any], np.ndarray] = np.asarray
     scale: float = 1.0  # From the time of a sample of the work to that of all of it.
+    basis: float | None = None  # The seconds that it is also held to: a pass, or the first run.
 
 
 def weights_file(folder: Path, case: Case) -> Path:

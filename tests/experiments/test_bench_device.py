@@ -7,6 +7,7 @@ SMALL = ["--encoders=compact", "--members", "1", "2", "--precisions=float32", "-
 
 def bench(out, *more):
     arguments = ("-m", "experiments.benchmark.device", *SMALL, f"--out={out}", *more)
+    arguments += ("--no_photographs",)
     finish(start(*arguments, devices=2, cwd=ROOT))
     return read_csv(out)
 

@@ -64,6 +64,7 @@ def test_features_are_computed_once_for_each_images_weights_and_preprocessing(
     one_pixel = IMAGES.copy()
     one_pixel[-1, 3, 3, 0] ^= 128
     plans = ({"mean": (0.4,) * 3}, {"std": (0.5,) * 3}, {"precision": "bfloat16"})
+    monkeypatch.setattr("cbm_jax.ops.precision.cpu_has_bfloat16", lambda: True)
     changes = [{"images": one_pixel}, {"layer": "norm"}]
     for change in changes + [{"plan": dataclasses.replace(PLAN, **plan)} for plan in plans]:
         found, computed = features(**change)

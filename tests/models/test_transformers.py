@@ -37,7 +37,10 @@ def test_parameter_counts_are_timms(name, outputs, size, count):
 
 
 @each_family
-def test_bfloat16_is_near_float32_and_gives_float32(name):
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_bfloat16_is_near_float32_and_gives_float32(name, backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr("cbm_jax.ops.precision.cpu_has_bfloat16", lambda: True)
     entry = tiny(name)
     variables = random_variables(entry.build(3))
     exact, rough = (
@@ -73,9 +76,8 @@ def test_a_run_starts_from_the_entrys_weights_and_exports(tmp_path, monkeypatch,
     entry = dataclasses.replace(entry, weights=str(file))
     monkeypatch.setattr("cbm_jax.encoders.vit.VIT_SMALL", entry)
     small = {"epochs": 1, "seeds": [0], "modes": "joint", "image_size": 16}
-    cbm_jax.train(
-        lamps(), out=tmp_path / "run", encoder="vit_small", freeze_encoder=frozen, **small
-    )
+    small |= {"encoder": "vit_small", "head": "pooled"}
+    cbm_jax.train(lamps(), out=tmp_path / "run", freeze_encoder=frozen, **small)
     model = cbm_jax.load_model(tmp_path / "run")
     model.export(tmp_path / "model.safetensors")
 

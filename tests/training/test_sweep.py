@@ -196,7 +196,14 @@ def test_seeds_draw_different_dropout_masks():
     assert len(set(masks)) == 3
 
 
-def test_bfloat16_keeps_float32_weights_and_learns_alike(together, tmp_path):
+def test_a_cpu_convolves_in_float32_which_is_faster_there():
+    encoder, x = core.encoder("compact", 3, dtype="bfloat16"), np.zeros((1, 16, 16, 3), "f")
+    program = jax.make_jaxpr(encoder.init_with_output)(jax.random.key(0), x)
+    assert ("bf16" in str(program)) == (jax.default_backend() != "cpu")
+
+
+def test_bfloat16_keeps_float32_weights_and_learns_alike(together, tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     cbm_jax.train(lamps(), out=tmp_path, seeds=[3], precision="bfloat16", **JOINT)
     model = cbm_jax.load_model(tmp_path)
     assert {leaf.dtype.name for leaf in jax.tree.leaves(model.variables)} == {"float32"}
