@@ -40,7 +40,12 @@ def attend(
     """Softmax attention between arrays of `(batch, tokens, width)`, to the keys that are `seen`."""
     q, k, v = (a.reshape(*a.shape[:2], heads, -1) for a in (query, key, value))
     bias = None if seen is None else jnp.where(seen, 0, -1e9)[:, None, None]
-    return jax.nn.dot_product_attention(q, k, v, bias).reshape(query.shape)
+    if jax.default_backend() != "cpu":
+        return jax.nn.dot_product_attention(q, k, v, bias).reshape(query.shape)
+    q, k, v = (a.swapaxes(1, 2) for a in (q, k, v))  # A CPU is faster with the heads first.
+    scores = jnp.einsum("bhqd,bhkd->bhqk", q * q.shape[-1] ** -0.5, k)
+    weights = jax.nn.softmax(scores if bias is None else scores + bias)
+    return jnp.einsum("bhqk,bhkd->bhqd", weights, v).swapaxes(1, 2).reshape(query.shape)
 
 
 class Mlp(nn.Module):

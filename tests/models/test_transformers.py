@@ -51,6 +51,18 @@ def test_bfloat16_is_near_float32_and_gives_float32(name, backend, monkeypatch):
     assert 1e-5 < np.abs(rough - exact).max() / np.abs(exact).max() < 0.05
 
 
+def test_an_accelerators_attention_gives_the_same_values_and_relevance(monkeypatch):
+    module = tiny("vit_small").build(3)
+    variables, found = jax.device_put(random_variables(module)), []
+    seen = IMAGES[:, :: module.patch, :: module.patch, 0] > -0.5
+    for backend in ("cpu", "gpu"):
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        fn = functools.partial(module.apply, variables, seen=seen)
+        found.append((jax.jit(fn)(IMAGES), cbm_jax.attribution.lrp(fn)(IMAGES, 0)))
+    for ours, theirs in zip(*found, strict=True):
+        assert_close(ours, theirs, 1e-4)
+
+
 @each_family
 def test_the_grad_cam_layer_gives_a_map_that_varies(name):
     entry = tiny(name)
