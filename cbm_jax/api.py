@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,7 @@ from cbm_jax.models.own import OWN_SETTINGS, OwnParts
 from cbm_jax.registry import REPAIRS
 from cbm_jax.reporting.comparison import PAGE, write_comparison
 from cbm_jax.reporting.differences import Comparison
+from cbm_jax.reporting.headline import headline
 from cbm_jax.reporting.page import write_report
 from cbm_jax.reporting.summary import Summary
 from cbm_jax.reporting.terminal import accuracy_tables
@@ -74,7 +76,7 @@ def run(
         sources.absolute(spec)
     with _planned(data, folder, settings, wanted) as job:
         if job:
-            job.run()
+            job.run(functools.partial(_first_finding, wanted))
             _audit(TrainedRun(folder, job.own), wanted, report=True)
     return folder.shown
 
@@ -250,11 +252,19 @@ def _keeper(folder: RunFolder, settings: dict[str, Any]) -> RunFolder | None:
     return None if settings.get("dry_run") else folder
 
 
-def _audit(trained: TrainedRun, wanted: _Wanted, report: bool) -> Results:
-    def show_accuracy(results: Results) -> None:
-        log.info("%s\n", accuracy_tables(Summary(results)))
+def _show_accuracy(results: Results) -> None:
+    log.info("%s\n", accuracy_tables(Summary(results)))
 
-    found = audit_run(trained, wanted.measure, wanted.audit, show_accuracy)
+
+def _first_finding(wanted: _Wanted, trained: TrainedRun) -> None:
+    """Its scores are saved, so the whole audit does not take them again."""
+    found = audit_run(trained, wanted.measure, wanted.audit, _show_accuracy, verdict_only=True)
+    words = headline(Summary(found.results, wanted.verdict.rules))
+    log.info("%s\n", printable(f"So far: {words}"))
+
+
+def _audit(trained: TrainedRun, wanted: _Wanted, report: bool) -> Results:
+    found = audit_run(trained, wanted.measure, wanted.audit, _show_accuracy)
     if is_primary():
         conclude(trained.folder, found, wanted.verdict.rules, report)
     return found.results

@@ -38,7 +38,7 @@ from data_pipelines.places import shared_columns
 from data_pipelines.progress import log, progress_bar
 
 Datasets = Mapping[tuple[str, str], Dataset]  # By a model's own dataset, and the one scored on.
-_OF_CHECK = ("accuracy", "shortcuts", "saliency", "evidence", "removal")
+_OF_VERDICT = ("accuracy", "shortcuts", "saliency", "evidence", "removal")
 _MOST_IN_A_COHORT = 6
 _TICKS = 10_000  # of the progress bar, for each cohort
 
@@ -54,8 +54,12 @@ def audit_run(
     measure: MeasureSettings,
     settings: AuditSettings,
     on_accuracy: Callable[[Results], None] = lambda results: None,
+    verdict_only: bool = False,
 ) -> Audit:
-    """Accuracy is saved for all models first. The caller must hold the folder's lock."""
+    """Accuracy is saved for all models first. The caller must hold the folder's lock.
+
+    With `verdict_only`, the measures that no verdict reads are left for a later call.
+    """
     tasks, began = _tasks(run, measure, settings), time.monotonic()
     teams = [[Auditing(run, own) for own in team] for team in _teams(tasks, jax.device_count())]
     datasets = {(task.entry.experiment.dataset, task.data.name): task.data for task in tasks}
@@ -75,7 +79,8 @@ def audit_run(
     results = publish()
     if not all(card.is_finished for card in results.cards) and is_primary():
         on_accuracy(results)
-    _share_out("Auditing", teams, None, publish)
+    first = [name for name in _OF_VERDICT if name in ("accuracy", *measure.measures)]
+    _share_out("Auditing", teams, first if verdict_only else None, publish)
     log.info("Audited the models in %.0f s.", time.monotonic() - began)
 
     def subject(card: Scorecard) -> Subject | None:
@@ -186,7 +191,7 @@ def _tasks(run: TrainedRun, measure: MeasureSettings, settings: AuditSettings) -
 def _for_check(measure: MeasureSettings) -> MeasureSettings:
     """Unless measures are named, a repair is checked by those that the verdict reads."""
     return (
-        dataclasses.replace(measure, measures=_OF_CHECK)
+        dataclasses.replace(measure, measures=_OF_VERDICT)
         if measure.measures == tuple(MEASURES)
         else measure
     )

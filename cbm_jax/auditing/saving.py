@@ -123,7 +123,7 @@ class Auditing:
             with self._lock:
                 self._taken[name] = scores
                 advance(1 / len(left))
-                if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES and not measures:
+                if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
                     self._save_steps()
                     on_save()
                     saved_at = time.monotonic()
@@ -135,8 +135,7 @@ class Auditing:
                 cohort, left, keep, _THREADS if small and not task.brief.audit.has_objects else 1
             )
         except KeyboardInterrupt:
-            if not measures:
-                self._save_steps()
+            self._save_steps()
             raise
         if measures:
             self._save_steps()

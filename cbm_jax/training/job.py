@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -133,8 +133,11 @@ class Job:
                 lines.append(f"    {'maps':19} {size} at a time")
         return "\n".join([*lines, duration_in_words(self.pipelines, audited)])
 
-    def run(self) -> None:
-        """The caller must hold the folder's lock."""
+    def run(self, on_first: Callable[[TrainedRun], None] | None = None) -> None:
+        """The caller must hold the folder's lock.
+
+        If much else is left to train, `on_first` is given each dataset's first variant before that.
+        """
         folder = self._folder
         folder.check_resumable(self.config)
         if not folder.config_file.exists():
@@ -152,8 +155,19 @@ class Job:
                 data = pipeline.data
                 concepts = data.description.schema.as_yes_no(data.splits["train"].concepts)
                 warn_of_constant_concepts(concepts, data.concept_names, data.name)
-                pipeline.train()
-        refit_predictors(TrainedRun(folder, self.own), [p.predictor_data for p in self.pipelines])
+                pipeline.repairs.announce()
+            if on_first and any(pipeline.has_long_left() for pipeline in self.pipelines):
+                on_first(self._train(1))
+            self._train(None)
+
+    def _train(self, variants: int | None) -> TrainedRun:
+        """That many of each experiment's variants, or all."""
+        for pipeline in self.pipelines:
+            pipeline.train(pipeline.experiment.variants[:variants])
+        run = TrainedRun(self._folder, self.own)
+        run.entries = [e for e in run.entries if e.variant in e.experiment.variants[:variants]]
+        refit_predictors(run, [pipeline.predictor_data for pipeline in self.pipelines])
+        return run
 
 
 @contextlib.contextmanager

@@ -70,20 +70,28 @@ class Pipeline:
             ):
                 self._check_has_no_weights(variant)
 
-    def train(self) -> None:
+    def train(self, variants: Sequence[Variant]) -> None:
         """Skips whatever is finished, and resumes whatever was begun."""
-        self.repairs.announce()
         self.inputs.read_all()
-        for stage in self.experiment.stages:
+        names = [stage.name for stage in self.experiment.stages]  # Each may need those before it.
+        last = max(names.index(n) for v in variants for n in (v.encoder_stage, v.predictor_stage))
+        for stage in self.experiment.stages[: last + 1]:
             self._divide_chunks(stage)
             chunks = self._chunks(stage)
             waiting = [chunk for chunk in chunks if not chunk.is_finished()]
             wait_for_all_hosts()
             for chunk in waiting:
                 self._train_chunk(stage, chunk, len(chunks) > 1)
-        for variant in self.experiment.variants:
+        for variant in variants:
             if self._network(variant).bottleneck.passes_logits:
                 self._record_levels(variant)
+
+    def has_long_left(self) -> bool:
+        """Whether a whole encoder is still to train, besides that of the first variant."""
+        plan = self.experiment
+        others = {own.encoder_stage for own in plan.variants} - {plan.variants[0].encoder_stage}
+        left = any(not c.is_finished() for name in others for c in self._chunks(plan.stage(name)))
+        return left and self.data.has_pixels and not plan.architecture.frozen
 
     def sample(self, stage: Stage) -> jax.ShapeDtypeStruct:
         """The shape of one of a stage's inputs."""
