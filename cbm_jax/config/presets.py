@@ -73,7 +73,7 @@ def _quick(kind: str, large: bool, pretrained: bool) -> Defaults:
     if kind == "blackjack" and not large:
         # Adding up cards is learned by rote unless the hands are many and the decay is strong.
         concepts = _one_cycle(0.005, 10, 0.3)
-    return _laptop(
+    preset = _laptop(
         concepts,
         7 if cards else 10,
         balanced=not cards and kind != "blackjack",
@@ -82,6 +82,10 @@ def _quick(kind: str, large: bool, pretrained: bool) -> Defaults:
         image_size=64,
         num_samples=40_000 if kind == "blackjack" else 10_000,
     )
+    if cards and not large:  # These learn the label slowly, and by rote unless the images shift.
+        preset["stages"]["joint_logit"] |= {"epochs": 24, "augmentation": "shift"}
+        preset["stages"]["standard"] = _one_cycle(0.015, 64, 0.02, augmentation="shift")
+    return preset
 
 
 def _photos(large: bool, pretrained: bool) -> Defaults:

@@ -40,12 +40,15 @@ class Bottleneck(nn.Module):
       train_interventions: The default of `--train_interventions` for this bottleneck.
       most_predictor_rate: Where a run trains an encoder on images with AdamW, the predictor's
         learning rate is held to this. Many large inputs kill its ReLUs at an encoder's rate.
+      least_epochs: In such a run, it trains for this many by default. A predictor that can read
+        more than the concepts learns noise first, and needs time to unlearn it.
     """
 
     passes_probabilities: ClassVar[bool] = False
     passes_logits: ClassVar[bool] = False
     train_interventions: ClassVar[float] = 0.0
     most_predictor_rate: ClassVar[float | None] = None
+    least_epochs: ClassVar[int] = 0
 
     @nn.nowrap
     def input_size(self, num_concepts: int) -> int:

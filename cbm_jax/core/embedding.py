@@ -25,6 +25,7 @@ class Embedding(Bottleneck):
     size: int = 16
     train_interventions: ClassVar[float] = 0.25
     most_predictor_rate: ClassVar[float] = 4e-4
+    least_epochs: ClassVar[int] = 16
 
     def __post_init__(self) -> None:
         if self.size < 1:

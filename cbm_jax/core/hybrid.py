@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,7 @@ class Hybrid(Bottleneck):
     """
 
     extra: int = 32
+    least_epochs: ClassVar[int] = 16
 
     def __post_init__(self) -> None:
         if self.extra < 1:

@@ -123,7 +123,10 @@ def plan_experiment(
                 and data.has_pixels
                 and not settings.freeze_encoder
             ):
-                given |= {"most_predictor_rate": bottleneck.most_predictor_rate}
+                given |= {
+                    "most_predictor_rate": bottleneck.most_predictor_rate,
+                    "epochs": max(given["epochs"], bottleneck.least_epochs),
+                }
         if inputs := MODES[mode].predictor_inputs:
             halves = encoder, predictor_stage(title, given, inputs, parts)
         else:
