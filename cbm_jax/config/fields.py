@@ -110,9 +110,10 @@ def is_nnx(value: Any) -> bool:
     if (nnx := sys.modules.get("flax.nnx")) is None or hasattr(value, "init_with_output"):
         return False
     maker = value.func if isinstance(value, functools.partial) else value
-    if isinstance(value, nnx.Module) or isinstance(maker, type):
-        return isinstance(value, nnx.Module) or issubclass(maker, nnx.Module)
-    return callable(value) and "rngs" in inspect.signature(value).parameters
+    if isinstance(maker, type):
+        return issubclass(maker, nnx.Module)
+    takes_rngs = callable(value) and "rngs" in inspect.signature(value).parameters
+    return isinstance(value, nnx.Module) or takes_rngs
 
 
 def option(default: Any, help: str, *, required: bool = False, flag: bool = True) -> Any:

@@ -36,7 +36,7 @@ def patch_moments(features: Any) -> dict[str, np.ndarray]:
         own = features[row]
         whole.append(own[0].copy())
         patches.append(own[1 + rng.choice(np.flatnonzero(own[1:, 0]), _PATCHES_AN_IMAGE)])
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, rows in (("whole", np.array(whole)), ("patch", np.concatenate(patches))):
         mean, std = floored_moments(rows)
         found |= {f"{name}_mean": mean, f"{name}_std": std.clip(min=_FINEST * abs(mean))}

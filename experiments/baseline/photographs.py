@@ -109,7 +109,7 @@ def _predictors(truth: Tensor, labels: Tensor) -> list[Tensor]:
         logits = (truth[rows] @ kernels[0] + biases[0]).relu() @ kernels[1] + biases[1]
         return functional.cross_entropy(logits.flatten(0, 1), labels[rows].flatten())
 
-    _fit(*([w.requires_grad_() for w in own] for own in (kernels, biases)), 800, loss)
+    _fit([w.requires_grad_() for w in kernels], [w.requires_grad_() for w in biases], 800, loss)
     return kernels + biases
 
 
