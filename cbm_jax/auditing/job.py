@@ -65,9 +65,15 @@ def audit_run(
     datasets = {(task.entry.experiment.dataset, task.data.name): task.data for task in tasks}
     about, lock = results_of([], datasets, run.swept()), threading.Lock()
 
+    finished: dict[str, Scorecard] = {}
+
+    def saved(file: str) -> Scorecard:
+        card = finished.get(file) or load_card(run.folder.arrays / file)
+        return finished.setdefault(file, card) if card.is_finished else card
+
     def publish() -> Results:
         with lock:
-            cards = [load_card(run.folder.arrays / task.file) for task in tasks]
+            cards = [saved(task.file) for task in tasks]
             results = dataclasses.replace(about, cards=cards, settings=_as_flags(measure, settings))
             if is_primary():
                 write_results(run.folder, results)

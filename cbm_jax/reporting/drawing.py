@@ -80,6 +80,11 @@ def save(figure: Figure, path: Path) -> bytes:
     """Writes a PNG, and returns it."""
     buffer = io.BytesIO()
     with legible(figure):
+        # With a layout engine, each save would first draw the whole figure to no end.
+        if engine := figure.get_layout_engine():
+            figure.set_dpi(DPI)
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(buffer, format="png", dpi=DPI)
     with atomic(path) as draft:
         draft.write_bytes(buffer.getvalue())
@@ -89,7 +94,6 @@ def save(figure: Figure, path: Path) -> bytes:
 def save_for_print(figure: Figure, path: Path) -> bytes:
     """As `save`, with a PDF beside it."""
     content = save(figure, path)
-    figure.set_layout_engine("none")  # The layout is found already, and takes half the time.
     with legible(figure), atomic(path.with_suffix(".pdf")) as draft:
         figure.savefig(draft, format="pdf", dpi=DPI, metadata={"CreationDate": None})
     return content
