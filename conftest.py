@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import tempfile
+from importlib.metadata import version
 
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
 # The networks here are tiny, so compiling is most of the time. `make parity` runs optimised code.
@@ -13,7 +14,9 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Each core has a worker already, so more threads would only spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+# Where XLA still has its plainer way of writing kernels, that compiles in half the time.
+_PLAIN = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", f"--xla_cpu_parallel_codegen_split_count=1{_PLAIN}")
 gc.set_threshold(200_000, 20, 100)  # Tracing makes many objects, and few of them are garbage.
 
 
@@ -26,7 +29,7 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
         os.environ["CBM_JAX_CACHE"] = scratch
         os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/xla"
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 def pytest_collection_modifyitems(config, items):

@@ -10,6 +10,7 @@ from PIL import Image
 
 import cbm_jax
 from cbm_jax.auditing.maps import explainer
+from cbm_jax.cli.main import main
 from cbm_jax.config.presets import find_preset
 from cbm_jax.registry import METHODS
 from cbm_jax.runs.details import Pairs
@@ -230,6 +231,16 @@ def test_changed_files_are_not_audited_as_if_held_out(lamp_table, tmp_path, comm
     )
     table.write_text(table.read_text().replace(",test,", ",train,", 1))
     assert "have changed since" in command("audit", f"--out={tmp_path / 'run'}", fails=True)
+
+
+def test_a_first_verdict_comes_before_the_joint_models_train(lamp_table, tmp_path, capsys):
+    small = TINY | {"image_size": 16, "modes": "independent,joint", "measures": "shortcuts"}
+    arguments = ["run", *flags(data=lamp_table, out=tmp_path, **small)]
+    assert main(arguments) == 0
+    before, after = capsys.readouterr().err.split("So far: ")
+    assert "4 concepts" in after.splitlines()[0]
+    assert "joint_sigmoid in" in after and "joint_sigmoid in" not in before
+    assert {row["mode"] for row in read_csv(tmp_path / "verdicts.csv")} == {"independent", "joint"}
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path, command):

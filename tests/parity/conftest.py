@@ -1,6 +1,7 @@
 """These tests need PyTorch, and run under `make parity`."""
 
 import functools
+import os
 import warnings
 
 import jax
@@ -12,6 +13,7 @@ import cbm_jax
 from experiments.baseline import models
 
 jax.config.update("jax_disable_most_optimizations", False)
+os.environ["XLA_FLAGS"] = os.environ["XLA_FLAGS"].replace("emitters=false", "emitters=true")
 
 
 @pytest.fixture(autouse=True)
