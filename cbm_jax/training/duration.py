@@ -20,6 +20,7 @@ _EFFICIENCY = 0.6  # A network's rate, as a share of one large product's.
 _SECONDS_A_STAGE, _SECONDS_A_MODEL, _SECONDS_A_REPORT = 4, 2, 15  # Compiling, and work on the host.
 _OPERATIONS_A_BYTE = 100  # What moving a byte of features is worth.
 _AUDIT_OF_FROZEN, _AUDIT_PASSES = 0.3, 9000  # In passes over the data; and images for each encoder.
+_EDITS_A_CONCEPT = 48  # The fewest images that are edited for each concept with regions.
 
 
 def duration_in_words(pipelines: Sequence[Pipeline], audited: bool) -> str:
@@ -42,8 +43,10 @@ def _seconds(pipeline: Pipeline) -> tuple[float, float, float]:
     one_pass = training = audit = 0.0
     if architecture.frozen:
         image = np.zeros((1, *architecture.input_shape), np.float32)
-        one_pass = _operations(built_in_encoder(architecture, 0), image) / rate
-        one_pass *= sum(map(len, splits.values()))
+        an_image = _operations(built_in_encoder(architecture, 0), image) / rate
+        one_pass, regions = an_image * sum(map(len, splits.values())), splits["test"].regions
+        marked = regions.present.any(0).sum() if regions else 0
+        audit = max(_AUDIT_OF_FROZEN * one_pass, _EDITS_A_CONCEPT * marked * an_image)
     for stage, setup in pipeline.setups.items():
         sample, count = pipeline.sample(stage), len(stage.members)
         each = _operations(setup.network, np.zeros((1, *sample.shape), np.float32))
@@ -53,7 +56,7 @@ def _seconds(pipeline: Pipeline) -> tuple[float, float, float]:
         audit += _SECONDS_A_MODEL * count
         if stage.sees_images and not architecture.frozen:
             audit += count * min(_AUDIT_PASSES, 15 * len(splits["test"])) * each / 3 / rate
-    return one_pass, training, _SECONDS_A_REPORT + audit + _AUDIT_OF_FROZEN * one_pass
+    return one_pass, training, _SECONDS_A_REPORT + audit
 
 
 def _operations(network: Any, inputs: np.ndarray) -> float:

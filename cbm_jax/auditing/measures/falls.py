@@ -17,10 +17,8 @@ from cbm_jax.runs.scores import Scores
 from cbm_jax.statistics import defined_means, ratio
 from data_pipelines.progress import in_steps
 
-_IMAGES, _FEWEST_IMAGES = (
-    24,
-    12,
-)  # For each attribute. Fewer where the backbone's passes are limited.
+# For each attribute. Fewer where the backbone's passes are limited.
+_IMAGES, _FEWEST_IMAGES = 24, 12
 _EDITS_AN_IMAGE = 3.5
 _GO_TOGETHER = 0.3  # Besides the closest, others that correlate this much in training are tried.
 _MOST_OTHERS = 3
@@ -89,6 +87,8 @@ def _trials(subject: Subject, remover: Remover) -> Iterator[_Trial]:
                 subject.passes / _EDITS_AN_IMAGE / marked.any(0).sum().clip(1), _FEWEST_IMAGES, most
             )
         )
+    # With one order for all, attributes that share a place share their edited images.
+    shuffled = np.random.default_rng(0).permutation(len(rows))
     for a, columns in enumerate(attributes):
         closeness = np.zeros(len(attributes))
         closest = subject.label_correlation[list(columns)].max(0)
@@ -98,7 +98,7 @@ def _trials(subject: Subject, remover: Remover) -> Iterator[_Trial]:
         others = [b for b in ranked if b == ranked[0] or closeness[b] > 2 + _GO_TOGETHER][
             :_MOST_OTHERS
         ]
-        order = np.random.default_rng(0).permutation(np.flatnonzero(marked[:, a]))
+        order = shuffled[marked[shuffled, a]]
         chosen = dict.fromkeys(i for b in others for i in order[beside[order, b]][:most])
         for i in list(chosen | dict.fromkeys(order))[: max(most, len(chosen))]:
             wanted = [a, *(b for b in others if beside[i, b])]
