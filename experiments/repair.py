@@ -24,7 +24,14 @@ from data_pipelines.dataset import Dataset, Split
 from experiments.planted.design import Case, Design, apart_auc, only_marks, subset
 
 RUNS = Path("runs/repair")
-TUNED = {"encoder": "resnet18", "weights": "timm/resnet18.a1_in1k", "head": "patches", "epochs": 6}
+# The weights and the rate were chosen on validation.
+TUNED = {
+    "encoder": "resnet18",
+    "weights": "timm/resnet18.tv_in1k",
+    "head": "patches",
+    "learning_rate": 1e-3,
+    "epochs": 10,
+}
 Judge = Callable[[Model], dict[str, float]]
 
 
@@ -86,7 +93,8 @@ def planted(source: str, *names: str) -> Trial:
     design = Design(cbm_jax.load_dataset(source, image_size=128))
     a, b = map(design.data.concept_names.index, names)
     data = _marking(design.dataset(Case((a, b), 0), natural_audit=False, pixels=True), (a, b))
-    return Trial(data, _on_apart(design.parts["truth"], a, b), ("auto", "guide"), settings=TUNED)
+    judge = _on_apart(design.parts["truth"], a, b)
+    return Trial(data, judge, ("auto", "refit", "paste", "guide"), settings=TUNED)
 
 
 def birds(source: str) -> Trial:

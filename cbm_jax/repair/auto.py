@@ -19,12 +19,13 @@ class Auto(Repair):
     name: str = "auto"
     needs_trained: ClassVar[bool] = True
 
-    def suited(self, architecture: Architecture, marked: Marked) -> Repair:
+    def suited(self, architecture: Architecture, marked: Marked) -> tuple[Repair, ...]:
         if not architecture.has_pixels:
-            return REWEIGHT
+            return (REWEIGHT,)
         if architecture.frozen:
-            return REFIT
-        return PASTE if marked.located[:, marked.lone & ~marked.numbers].any() else GUIDE
+            return (REFIT,)
+        first = PASTE if marked.located[:, marked.lone & ~marked.numbers].any() else GUIDE
+        return (first,) if REFIT.refusal(architecture) else (first, REFIT)
 
 
 AUTO = Auto()

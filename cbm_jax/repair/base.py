@@ -48,9 +48,9 @@ class Repair:
     needs_regions: ClassVar[bool] = False
     needs_trained: ClassVar[bool] = False  # Whether it can only amend a model, in `repair_run`.
 
-    def suited(self, architecture: Architecture, marked: Marked) -> Repair:
-        """The repair to make in its place, for one that only chooses."""
-        return self
+    def suited(self, architecture: Architecture, marked: Marked) -> tuple[Repair, ...]:
+        """The repairs to make in its place and in turn, for one that only chooses."""
+        return (self,)
 
     def refusal(self, architecture: Architecture) -> str:
         """Why it cannot serve such a model, or nothing if it can. It follows the repair's name."""

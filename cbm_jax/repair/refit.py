@@ -1,4 +1,4 @@
-"""Trains the head of a frozen encoder a little further, on features that are stored already."""
+"""Trains the head of a pretrained encoder a little further, on its backbone's stored features."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from cbm_jax.config.fields import CUSTOM
 from cbm_jax.config.plan import Architecture
 from cbm_jax.core.bottlenecks import takes_only_logits
 from cbm_jax.core.model import Variables
 from cbm_jax.core.training import merge
 from cbm_jax.encoders.patch_head import CONSTANTS
 from cbm_jax.models import frozen
-from cbm_jax.models.assembly import of_encoder
+from cbm_jax.models.assembly import entry_of, of_encoder
 from cbm_jax.models.model import Model, scores_patches
 from cbm_jax.models.removing import Remover
 from cbm_jax.ops.compiling import usual_precision
@@ -26,6 +27,7 @@ from cbm_jax.repair.base import Repair
 from cbm_jax.repair.lessons import Lessons
 from cbm_jax.repair.marked import Marked
 from data_pipelines.dataset import Split
+from data_pipelines.files import remove
 from data_pipelines.progress import progress_bar
 
 _BATCH, _MARKS_AN_ATTRIBUTE = 24, 3
@@ -60,7 +62,22 @@ class Refit(Repair):
     needs_trained: ClassVar[bool] = True
 
     def refusal(self, architecture: Architecture) -> str:
-        return "" if architecture.frozen else "needs a frozen encoder"
+        pretrained = architecture.weights and entry_of(architecture).published
+        return "" if architecture.frozen or pretrained else "needs a pretrained encoder"
+
+    def tuned_head(
+        self, model: Model, train: Split, marked: Marked, targets: np.ndarray
+    ) -> Variables:
+        """As `heads`, for a fine-tuned model, whose backbone is held as it is."""
+        plan = model.blueprint.architecture
+        pooled = not plan.reads_grid and plan.head != CUSTOM
+        plan = dataclasses.replace(plan, frozen=True, standardised=pooled)
+        blueprint = dataclasses.replace(model.blueprint, architecture=plan)
+        try:
+            held = dataclasses.replace(model, blueprint=blueprint)
+            return self.heads([held], train, marked, targets)[0]
+        finally:  # No other model has these features.
+            remove(frozen.backbone_of(plan, model.variables).store.folder)
 
     def heads(
         self, models: Sequence[Model], train: Split, marked: Marked, targets: np.ndarray

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from cbm_jax.config.groups import ExecutionSettings, TrainSettings
 from cbm_jax.config.modes import mode_named
 from cbm_jax.config.plan import USUAL, Experiment
 from cbm_jax.core.model import Variables
+from cbm_jax.core.training import merge
 from cbm_jax.models.frozen import restandardised, unstandardised, without_backbone
 from cbm_jax.repair.base import Repair
 from cbm_jax.repair.marked import Marked
@@ -23,7 +24,7 @@ from cbm_jax.training.feed import Samples
 from cbm_jax.training.loop import Sweep
 from cbm_jax.training.pipeline import Pipeline
 from cbm_jax.training.sizing import size_stage
-from data_pipelines.dataset import Dataset
+from data_pipelines.dataset import Dataset, Split
 from data_pipelines.errors import InputError, listing
 from data_pipelines.files import remove
 from data_pipelines.progress import log
@@ -43,14 +44,10 @@ def amend(
 
     `doubted` are attributes, and `most` limits the images whose regions are used.
     """
-    plan, marked = (
-        run.config.experiments[index],
-        Marked.of(data.description, data.splits["train"], most),
-    )
-    repair, attribute = (
-        asked.suited(plan.architecture, marked),
-        data.description.schema.attribute_of(len(data.concept_names)),
-    )
+    plan, train = run.config.experiments[index], data.splits["train"]
+    marked = Marked.of(data.description, train, most)
+    attribute = data.description.schema.attribute_of(len(data.concept_names))
+    repair, *_ = repairs = asked.suited(plan.architecture, marked)
     if refusal := repair.refusal(plan.architecture):
         raise InputError(f"--repair={asked.name} {refusal}. Leave that flag out.")
     if any(stage.repair == asked.name for stage in plan.stages):
@@ -68,7 +65,8 @@ def amend(
         np.array(data.description.schema.attribute_names(data.concept_names))[attribute[targets]]
     )
     marks = f", from {len(marked.rows)} marked images" * repair.needs_regions
-    log.info("%s: repairing %s by %s%s.", data.name, listing(names), repair.name, marks)
+    ways = ", then ".join(each.name for each in repairs)
+    log.info("%s: repairing %s by %s%s.", data.name, listing(names), ways, marks)
     originals = [
         v
         for v in plan.variants
@@ -78,12 +76,12 @@ def amend(
         entries = [
             e for e in run.entries if (e.index, e.variant) == (index, variant) and run.is_sound(e)
         ]
-        if isinstance(repair, Refit):
-            changes: Iterator[Variables] = iter(
-                repair.heads(list(map(run.load, entries)), data.splits["train"], marked, targets)
-            )
-        else:
-            changes = _trained_further(run, entries, data, repair, marked)
+        changes: Iterable[Variables] = [{}] * len(entries)
+        for each in repairs:
+            if isinstance(each, Refit):
+                changes = _refitted(run, entries, changes, each, train, marked, targets)
+            else:
+                changes = _trained_further(run, entries, data, each, marked)
         for entry, changed in zip(entries, changes, strict=True):
             run.save_later(
                 dataclasses.replace(entry, variant=dataclasses.replace(variant, repair=asked.name)),
@@ -93,6 +91,24 @@ def amend(
     return dataclasses.replace(
         plan, variants=(*others, *(dataclasses.replace(v, repair=asked.name) for v in originals))
     )
+
+
+def _refitted(
+    run: TrainedRun,
+    entries: Sequence[Entry],
+    earlier: Iterable[Variables],
+    refit: Refit,
+    train: Split,
+    marked: Marked,
+    targets: np.ndarray,
+) -> Iterator[Variables]:
+    """Heads on a shared backbone train together. Others follow each model's `earlier` changes."""
+    if entries[0].experiment.architecture.frozen:
+        yield from refit.heads(list(map(run.load, entries)), train, marked, targets)
+        return
+    for model, changed in zip(map(run.load, entries), earlier, strict=True):
+        amended = dataclasses.replace(model, variables=merge(model.variables, changed))
+        yield merge(changed, refit.tuned_head(amended, train, marked, targets))
 
 
 def _trained_further(

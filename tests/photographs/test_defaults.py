@@ -1,5 +1,6 @@
 """A frozen backbone with a patch head: trained, audited, repaired and used."""
 
+import dataclasses
 import shutil
 import signal
 
@@ -99,6 +100,19 @@ def test_categorical_attributes_with_no_task_are_repaired(rooms, tmp_path, head)
         return reference.roc_auc_score(test.concepts[rows, 0], found)
 
     assert auc("auto") > auc("none") + 0.15
+
+
+@pytest.mark.parametrize("repair", ["refit", "auto"])
+def test_a_fine_tuned_encoder_is_repaired_and_leaves_no_features(rooms, tmp_path, repair):
+    tuned = {"encoder": "dinov2_small", "head": "patches", "epochs": 6, "learning_rate": 3e-3}
+    small = {"seeds": 0, "modes": "independent", "measures": "accuracy,shortcuts"}
+    run = cbm_jax.run(rooms / "labels.csv", out=tmp_path / "run", **tuned, **small)
+    cbm_jax.repair_run(run, regions=rooms / "boxes.csv", repair=repair)
+    old, new = (cbm_jax.load_model(run, repair=name) for name in ("none", repair))
+    assert not new.blueprint.architecture.frozen
+    assert apart_auc(old, held_out(rooms)) < 0.7 and apart_auc(new, held_out(rooms)) > 0.9
+    held = dataclasses.replace(new.blueprint.architecture, frozen=True)
+    assert not frozen.backbone_of(held, new.variables).store.folder.exists()
 
 
 def test_a_second_run_needs_no_pass_and_padding_is_not_read(run, rooms, tmp_path, monkeypatch):
