@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from cbm_jax.attribution.axes import Layout, layout_after, layouts
-from cbm_jax.attribution.explainer import Explainer, Function
+from cbm_jax.attribution.explainer import Explainer, Function, Key
 from cbm_jax.attribution.gradients import pull_back
 from cbm_jax.attribution.guided import guided_gradient
 from cbm_jax.attribution.program import Program, Value, path_matches
@@ -131,7 +129,7 @@ def grad_cam(fn: Function, layer: str | None = None) -> Explainer:
 def guided_grad_cam(fn: Function, layer: str | None = None) -> Explainer:
     """Guided backpropagation times Grad-CAM (Selvaraju et al., 2017)."""
 
-    def method(program: Program, x: jax.Array, target: jax.Array, _: Any) -> tuple[Any, None]:
+    def method(program: Program, x: jax.Array, target: jax.Array, _: Key) -> tuple[jax.Array, None]:
         coarse = _class_activation(program, x, target, layer)
         return guided_gradient(program, x, target) * coarse, None
 

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cbm_jax.attribution.precision import wide
 from cbm_jax.attribution.program import Program
 from cbm_jax.attribution.sharing import for_each_target
+from cbm_jax.ops.types import Array, PyTree
 from data_pipelines.errors import InputError
 
 Function = Callable[[jax.Array], jax.Array]
+Key = jax.Array | None
 # Takes the program, the input, one-hot targets and a key. Returns the maps and what else it knows.
-Algorithm = Callable[[Program, jax.Array, jax.Array, Any], tuple[jax.Array, Any]]
+Algorithm = Callable[[Program, jax.Array, jax.Array, Key], tuple[PyTree, PyTree]]
 # Each chunk reads all the weights, so it should be large. But more steps must not cost more memory.
 _COPIES_AT_ONCE = 32
 _ROWS_AT_ONCE = 128
@@ -49,8 +52,10 @@ class Explainer:
         self._fn, self._method, self._return_info, self._copies = fn, method, return_info, copies
         self._programs: dict[jax.ShapeDtypeStruct, Program] = {}
 
-        def explain(program: Program, x: jax.Array, target: Any, key: Any, info: bool) -> Any:
-            def one(target: jax.Array) -> Any:
+        def explain(
+            program: Program, x: jax.Array, target: jax.Array, key: Key, info: bool
+        ) -> PyTree:
+            def one(target: jax.Array) -> PyTree:
                 rows = jnp.broadcast_to(target, len(x))
                 chosen = jax.nn.one_hot(rows, program.outputs, dtype=x.dtype)
                 result = method(program, x, chosen, key)
@@ -62,8 +67,8 @@ class Explainer:
         self._compiled = jax.jit(explain, static_argnums=4)
 
     def __call__(
-        self, x: Any, target: Any, *, key: jax.Array | None = None, return_info: bool | None = None
-    ) -> Any:
+        self, x: ArrayLike, target: ArrayLike, *, key: Key = None, return_info: bool | None = None
+    ) -> PyTree:
         """Returns maps shaped like `x`; with `return_info`, also the method's own account of them.
 
         Args:
@@ -92,19 +97,18 @@ class Explainer:
         return Explainer(self._fn, wrap(self._method), self._return_info, self._copies)
 
 
-def _full_precision() -> Any:
+def _full_precision() -> contextlib.AbstractContextManager[None]:
     """Accelerators round float32 products to fewer bits by default, which shows in the maps."""
     return jax.default_matmul_precision("highest")
 
 
-def _checked(target: Any, rows: int, outputs: int) -> Any:
-    traced = isinstance(target, jax.core.Tracer)
-    target = target if traced else np.asarray(target)
+def _checked(given: ArrayLike, rows: int, outputs: int) -> Array:
+    target = given if isinstance(given, jax.core.Tracer) else np.asarray(given)
     if target.dtype.kind not in "iu" or target.ndim > 2 or target.shape[:1] not in ((), (rows,)):
         raise InputError(
             f"target must be an index, or one or a list for each of {rows} rows, "
             f"got {target.dtype} of shape {target.shape}."
         )
-    if not traced and not ((target >= 0) & (target < outputs)).all():
+    if isinstance(target, np.ndarray) and not ((target >= 0) & (target < outputs)).all():
         raise InputError(f"target must be from 0 to {outputs - 1}, got {target.tolist()}.")
     return target

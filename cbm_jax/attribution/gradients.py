@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
-from cbm_jax.attribution.explainer import Algorithm, Explainer, Function, copies_that_fit
+from cbm_jax.attribution.explainer import Algorithm, Explainer, Function, Key, copies_that_fit
 from cbm_jax.attribution.program import Program
+from cbm_jax.ops.types import PyTree
 from data_pipelines.errors import InputError
 
 
-def pull_back(fn: Callable[[Any], jax.Array], x: jax.Array, target: jax.Array) -> jax.Array:
+def pull_back(fn: Function, x: jax.Array, target: jax.Array) -> jax.Array:
     output, back = jax.vjp(fn, x)
     return back(target.astype(output.dtype))[0]
 
@@ -29,7 +28,7 @@ def integrated_gradients(
     fn: Function,
     *,
     steps: int = 50,
-    baseline: Any = 0.0,
+    baseline: ArrayLike = 0.0,
     chunk_size: int | None = None,
     return_info: bool = False,
 ) -> Explainer:
@@ -38,7 +37,7 @@ def integrated_gradients(
     Args:
       fn: Any JAX function from a batch to `(batch, outputs)` that treats each row by itself.
       steps: The number of Gauss-Legendre points.
-      baseline: Anything that broadcasts against the input.
+      baseline: ArrayLikething that broadcasts against the input.
       chunk_size: Points to run at once. Memory depends on this, and not on `steps`.
       return_info: Also return each row's gap: the map's sum less the change in the output.
 
@@ -52,7 +51,9 @@ def integrated_gradients(
     def copies(shape: tuple[int, ...]) -> int:
         return copies_that_fit(shape, steps, chunk_size)
 
-    def method(program: Program, x: jax.Array, target: jax.Array, _: Any) -> tuple[Any, Any]:
+    def method(
+        program: Program, x: jax.Array, target: jax.Array, _: Key
+    ) -> tuple[jax.Array, jax.Array]:
         count, origin = copies(x.shape), jnp.broadcast_to(jnp.asarray(baseline, x.dtype), x.shape)
         targets = jnp.tile(target, (count, 1))
 
@@ -91,11 +92,13 @@ def noise_tunnel(
         raise InputError(f"samples must be positive and sigma not negative: {samples}, {sigma}.")
 
     def wrap(inner: Algorithm) -> Algorithm:
-        def method(program: Program, x: jax.Array, target: jax.Array, key: Any) -> tuple[Any, Any]:
+        def method(
+            program: Program, x: jax.Array, target: jax.Array, key: Key
+        ) -> tuple[jax.Array, PyTree]:
             if key is None:
                 raise InputError("The noise tunnel is random: call it with key=jax.random.key(0).")
 
-            def add(total: jax.Array, key: jax.Array) -> tuple[jax.Array, Any]:
+            def add(total: jax.Array, key: jax.Array) -> tuple[jax.Array, PyTree]:
                 noisy = x + sigma * jax.random.normal(key, x.shape, x.dtype)
                 maps, info = inner(program, noisy, target, jax.random.fold_in(key, 1))
                 return total + (jnp.square(maps) if squared else maps), info

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -76,7 +75,7 @@ def _has_kink(node: Node) -> bool:
     return node.name in _KINKS and bends(node)
 
 
-def _guide(unit: Unit, arrays: dict[Value, Any]) -> jax.Array:
+def _guide(unit: Unit, arrays: dict[Value, jax.Array]) -> jax.Array:
     x = _positive_gradient(arrays[unit.source])
     if [node.name for node in unit.nodes] == ["relu"]:  # `maximum` has a slope of 1/2 at zero.
         return _positive_gradient(jax.nn.relu(x))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -67,7 +66,7 @@ def elementwise_form(rank: int) -> Form:
     return Form(jnp.multiply, axes, axes, transpose=jnp.multiply)
 
 
-def dense_form(operation: Operation, position: int, x: Any, weight: Any) -> Form:
+def dense_form(operation: Operation, position: int, x: jax.Array, weight: jax.Array) -> Form:
     """`position` says which operand of the `dot_general` is the input."""
     numbers = contracted, batch = operation.params["dimension_numbers"]
     other = 1 - position
@@ -85,7 +84,7 @@ def dense_form(operation: Operation, position: int, x: Any, weight: Any) -> Form
     )
 
 
-def conv_form(operation: Operation, x: Any, weight: Any) -> Form:
+def conv_form(operation: Operation, x: jax.Array, weight: jax.Array) -> Form:
     params = operation.params
     numbers, groups = params["dimension_numbers"], params["feature_group_count"]
     plain = set(params["lhs_dilation"]) == {1} and params["batch_group_count"] == 1
@@ -134,7 +133,9 @@ def _batching_rows(function: Bilinear) -> Bilinear:
     mapped = jax.custom_batching.custom_vmap(function)
 
     @mapped.def_vmap
-    def _(size: int, batched: list[bool], rows: jax.Array, weight: jax.Array) -> tuple[Any, bool]:
+    def _(
+        size: int, batched: list[bool], rows: jax.Array, weight: jax.Array
+    ) -> tuple[jax.Array, bool]:
         if batched[1]:
             return jax.vmap(function, (0 if batched[0] else None, 0))(rows, weight), True
         result = mapped(rows.reshape(-1, *rows.shape[2:]), weight)

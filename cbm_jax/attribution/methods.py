@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+
+import jax
 
 from cbm_jax.attribution import gradients
 from cbm_jax.attribution.cam import grad_cam, guided_grad_cam
@@ -34,7 +35,7 @@ class Method:
 
     name: str
     title: str
-    explainer: Callable[..., Callable[..., Any]]
+    explainer: Callable[..., Callable[..., jax.Array]]
     gallery: bool = False
     takes_layer: bool = False
     shares_work: bool = False

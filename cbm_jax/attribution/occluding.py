@@ -9,15 +9,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
-from cbm_jax.attribution.explainer import Explainer, Function, copies_that_fit
+from cbm_jax.attribution.explainer import Explainer, Function, Key, copies_that_fit
 from cbm_jax.attribution.program import Program
+from cbm_jax.ops.types import ArrayT
 from data_pipelines.errors import InputError
 
 Size = int | Sequence[int] | None
@@ -50,7 +51,7 @@ def _covers(shape: Sequence[int], window: Size, stride: Size) -> list[np.ndarray
     return covers
 
 
-def _spread(falls: Any, covers: Sequence[np.ndarray]) -> Any:
+def _spread(falls: ArrayT, covers: Sequence[np.ndarray]) -> ArrayT:
     """From `(..., windows)` to `(..., *positions)`, in NumPy or JAX."""
     lead = falls.ndim - 1
     falls = falls.reshape(*falls.shape[:-1], *map(len, covers))
@@ -61,7 +62,7 @@ def _spread(falls: Any, covers: Sequence[np.ndarray]) -> Any:
 
 
 def occlusion(
-    fn: Function, *, window: Size = None, stride: Size = None, baseline: Any = 0.0
+    fn: Function, *, window: Size = None, stride: Size = None, baseline: ArrayLike = 0.0
 ) -> Explainer:
     """The fall in an output when a window of the input is replaced (Zeiler and Fergus, 2014).
 
@@ -84,7 +85,7 @@ def occlusion(
     def copies(shape: tuple[int, ...]) -> int:
         return copies_that_fit(shape, math.prod(map(len, covers_of(shape))) + 1)
 
-    def method(program: Program, x: jax.Array, target: jax.Array, _: Any) -> tuple[Any, None]:
+    def method(program: Program, x: jax.Array, target: jax.Array, _: Key) -> tuple[jax.Array, None]:
         covers, count = covers_of(x.shape), copies(x.shape)
         grid = [len(cover) for cover in covers]
         windows, paint = math.prod(grid), jnp.broadcast_to(jnp.asarray(baseline, x.dtype), x.shape)
@@ -108,9 +109,9 @@ def occlusion(
 
 
 def occlusion_maps(
-    predict: Callable[[np.ndarray], Any],
+    predict: Callable[[np.ndarray], ArrayLike],
     images: np.ndarray,
-    targets: Any = None,
+    targets: ArrayLike | None = None,
     *,
     window: Size = None,
     stride: Size = None,
@@ -149,7 +150,7 @@ def occlusion_maps(
     spans = [[slice(row.argmax(), row.argmax() + row.sum()) for row in cover] for cover in covers]
     windows = [(slice(0), slice(0)), *itertools.product(*spans)]  # The first hides nothing.
 
-    outputs, total = [], len(images) * len(windows)
+    outputs, chosen, total = [], None, len(images) * len(windows)
     for start in range(0, total, batch_size):
         rows, places = np.divmod(np.arange(start, min(start + batch_size, total)), len(windows))
         batch = images[rows]
@@ -162,10 +163,10 @@ def occlusion_maps(
                 f"{outputs[-1].shape}."
             )
         if start == 0 and targets is not None:
-            targets = _checked(np.asarray(targets), len(images), outputs[0].shape[1])
+            chosen = _checked(np.asarray(targets), len(images), outputs[0].shape[1])
 
     found = np.concatenate(outputs).reshape(len(images), len(windows), -1).swapaxes(1, 2)
-    found = found if targets is None else np.take_along_axis(found, targets[..., None], 1)
+    found = found if chosen is None else np.take_along_axis(found, chosen[..., None], 1)
     return _spread((found[..., :1] - found[..., 1:]).astype(np.float32), covers)
 
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cbm_jax.attribution.explainer import Function
+from cbm_jax.attribution.explainer import Function, Key
+from cbm_jax.ops.types import ArrayT
 
 _BLUR = 1.0  # in patches
 _TEMPERATURE = 2.0  # Under this and the blur, peaks were in their boxes most often on validation.
 
 
-def patch_maps(scores: Any, size: tuple[int, ...]) -> Any:
+def patch_maps(scores: ArrayT, size: tuple[int, ...]) -> ArrayT:
     """From `(..., rows, columns)` logits, with minus infinity for padding, to `(..., *size)`.
 
     Each patch's odds are tempered, so that a whole object shows and not only its best patch.
@@ -37,7 +38,7 @@ def patch_maps(scores: Any, size: tuple[int, ...]) -> Any:
 def patch_explainer(scores: Function) -> Callable[..., jax.Array]:
     """`scores` is such as `Model.patch_scores`."""
 
-    def explain(x: Any, target: Any, *, key: Any = None) -> Any:
+    def explain(x: jax.Array, target: ArrayLike, *, key: Key = None) -> jax.Array:
         chosen = scores(x)[jnp.arange(len(x)), :, :, target]
         return jnp.broadcast_to(patch_maps(chosen, x.shape[1:3])[..., None] / x.shape[3], x.shape)
 

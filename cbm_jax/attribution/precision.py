@@ -9,10 +9,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend import core
 
-from cbm_jax.ops.versions import bind, jaxprs_in_params
+from cbm_jax.ops.versions import Atom, Body, bind, jaxprs_in_params, parts_of, type_of
 
 CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 # Newer JAX gives these a derivative of their own, only to round better.
@@ -26,41 +27,43 @@ def is_plain(name: str, params: Mapping[str, Any]) -> bool:
     return name == "custom_jvp_call" and params["call_jaxpr"].jaxpr.debug_info.func_name in _PLAIN
 
 
-def wide(dtype: Any) -> Any:
+def wide(dtype: np.dtype) -> np.dtype:
     narrow = jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).bits < 32
     return jnp.dtype("float32") if narrow else dtype
 
 
-def widened(traced: Any) -> Any:
+def widened(traced: Body) -> Body:
     """Takes and returns a jaxpr, closed or open. One with nothing to widen stays as it is."""
-    jaxpr = getattr(traced, "jaxpr", traced)
+    jaxpr, constants = parts_of(traced)
     if not _is_narrow(jaxpr):
         return traced
     inputs = [
-        jax.ShapeDtypeStruct(v.aval.shape, wide(v.aval.dtype), weak_type=v.aval.weak_type)
-        for v in jaxpr.invars
+        jax.ShapeDtypeStruct(kind.shape, wide(kind.dtype), weak_type=kind.weak_type)
+        for kind in map(type_of, jaxpr.invars)
     ]
-    closed = jax.make_jaxpr(functools.partial(_run, jaxpr, getattr(traced, "consts", ())))(*inputs)
+    closed = jax.make_jaxpr(functools.partial(_run, jaxpr, constants))(*inputs)
     return closed if isinstance(traced, core.ClosedJaxpr) else closed.jaxpr
 
 
-def _is_narrow(jaxpr: Any) -> bool:
+def _is_narrow(jaxpr: core.Jaxpr) -> bool:
     atoms = (*jaxpr.invars, *jaxpr.constvars, *(v for e in jaxpr.eqns for v in e.outvars))
-    return any(wide(atom.aval.dtype) != atom.aval.dtype for atom in atoms) or any(
+    return any(wide(kind.dtype) != kind.dtype for kind in map(type_of, atoms)) or any(
         _is_narrow(body) for e in jaxpr.eqns for body in jaxprs_in_params(e.params)
     )
 
 
-def _widen(array: Any) -> Any:
+def _widen(array: jax.Array) -> jax.Array:
     dtype = jax.typeof(array).dtype
     return array if wide(dtype) == dtype else array.astype(wide(dtype))
 
 
-def _run(jaxpr: Any, constants: Sequence[Any], *arguments: Any) -> list[Any]:
+def _run(
+    jaxpr: core.Jaxpr, constants: Sequence[jax.Array], *arguments: jax.Array
+) -> list[jax.Array]:
     values = dict(zip(jaxpr.constvars, map(_widen, constants), strict=True))
     values.update(zip(jaxpr.invars, arguments, strict=True))
 
-    def read(atom: Any) -> Any:
+    def read(atom: Atom) -> jax.Array:
         if not isinstance(atom, core.Literal):
             return values[atom]
         dtype = jax.typeof(atom.val).dtype
@@ -74,9 +77,9 @@ def _run(jaxpr: Any, constants: Sequence[Any], *arguments: Any) -> list[Any]:
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
+def _apply(equation: core.JaxprEqn, inputs: list[jax.Array]) -> Sequence[jax.Array]:
     name, params = equation.primitive.name, equation.params
-    written = [atom.aval.dtype for atom in equation.invars]
+    written = [type_of(atom).dtype for atom in equation.invars]
     if is_plain(name, params):
         return _run(params["call_jaxpr"].jaxpr, params["call_jaxpr"].consts, *inputs)
     if name in CUSTOM_DERIVATIVES:
@@ -91,7 +94,7 @@ def _apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
     return bind(equation.primitive, {k: _parameter(k, v) for k, v in params.items()}, inputs)
 
 
-def _parameter(name: str, value: Any) -> Any:
+def _parameter(name: str, value: Any) -> object:
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
         return widened(value)
     if name == "branches":
@@ -101,25 +104,27 @@ def _parameter(name: str, value: Any) -> Any:
     return (lax.Precision.HIGHEST,) * 2 if name == "precision" else value
 
 
-def _with_its_derivative(equation: Any) -> Callable[..., Sequence[Any]]:
+def _with_its_derivative(equation: core.JaxprEqn) -> Callable[..., Sequence[jax.Array]]:
     """A custom derivative is Python code, so it is traced as written and then widened."""
     body = equation.params["call_jaxpr"]
 
-    def floats(atoms: Sequence[Any], start: int = 0) -> list[int]:
+    def floats(atoms: Sequence[Atom], start: int = 0) -> list[int]:
         places = range(start, len(atoms))
-        return [i for i in places if jnp.issubdtype(atoms[i].aval.dtype, jnp.floating)]
+        return [i for i in places if jnp.issubdtype(type_of(atoms[i]).dtype, jnp.floating)]
 
     free, results = floats(equation.invars, equation.params["num_consts"]), floats(equation.outvars)
 
-    def pull_back(inputs: list[Any], cotangents: list[Any]) -> Any:
-        def call(*given: Any) -> list[Any]:
+    def pull_back(inputs: list[jax.Array], cotangents: list[jax.Array]) -> tuple[jax.Array, ...]:
+        def call(*given: jax.Array) -> list[jax.Array]:
             arrays = dict(enumerate(inputs)) | dict(zip(free, given, strict=True))
             outputs = bind(equation.primitive, equation.params, list(arrays.values()))
             return [outputs[i] for i in results]
 
         return jax.vjp(call, *(inputs[i] for i in free))[1](cotangents)
 
-    def backward(inputs: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
+    def backward(
+        inputs: Sequence[jax.Array], cotangents: Sequence[jax.Array]
+    ) -> tuple[jax.Array | None, ...]:
         traced = jax.make_jaxpr(pull_back)(
             [atom.aval for atom in equation.invars], [equation.outvars[i].aval for i in results]
         )

@@ -9,10 +9,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 
 from cbm_jax.attribution.precision import CUSTOM_DERIVATIVES, is_plain, widened
-from cbm_jax.ops.versions import bind, jaxprs_in_params
+from cbm_jax.ops.types import Array, Scalar
+from cbm_jax.ops.versions import Atom, Body, bind, jaxprs_in_params, parts_of, type_of
 from data_pipelines.errors import InputError
 
 COMPARISONS = frozenset(("eq", "ne", "ge", "gt", "le", "lt"))
@@ -51,12 +53,13 @@ class Value:
     """An array in the running program.
 
     Attributes:
+      array: For a constant, NumPy's array or a plain number may stand in.
       depends: Whether it is computed from the input.
       varies: Whether relevance flows through it. `signal_path` decides that.
       recipe: How a constant was made from others.
     """
 
-    array: Any
+    array: jax.Array
     depends: bool = False
     varies: bool = False
     recipe: tuple[Operation, list[Value]] | None = None
@@ -66,7 +69,7 @@ class Value:
         return jax.typeof(self.array).shape
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return jax.typeof(self.array).dtype
 
     @property
@@ -84,7 +87,7 @@ class Operation:
     name: str
     path: str  # The enclosing Flax modules or `jax.named_scope`s, joined by slashes.
     params: Mapping[str, Any]
-    apply: Callable[..., Sequence[Any]]
+    apply: Callable[..., Sequence[jax.Array]]
 
     def __str__(self) -> str:
         return f"the operation {self.params.get('name') or self.name!r} in {self.path or 'fn'}"
@@ -95,15 +98,15 @@ class Operation:
         bodies = jaxprs_in_params(dict(self.params))
         return self.name not in (*ELEMENTWISE, "decision") and any(map(_has_activation, bodies))
 
-    def pointwise(self, *arrays: Any) -> Any:
+    def pointwise(self, *arrays: Array) -> Array:
         """An elementwise operation, on arrays of any one shape."""
         body = _body(self, opened=True) or self.params.get("call_jaxpr", self.params.get("jaxpr"))
         if body is None:
             return arrays[0] if self.name in RESHAPES else self.apply(*arrays)[0]
-        jaxpr, shape = getattr(body, "jaxpr", body), arrays[0].shape
+        jaxpr, shape = parts_of(body)[0], arrays[0].shape
         values = dict(zip(jaxpr.invars, arrays, strict=True))
 
-        def read(atom: Any) -> Any:
+        def read(atom: Atom) -> Array:
             if isinstance(atom, core.Literal):
                 return jnp.full(shape, atom.val)
             return values[atom]
@@ -142,12 +145,12 @@ class Program:
     As arguments of a compiled explanation, a model's weights are not copied into its code.
     """
 
-    constants: list[Any]
-    jaxpr: Any = dataclasses.field(metadata={"static": True})
+    constants: list[jax.Array]
+    jaxpr: core.Jaxpr = dataclasses.field(metadata={"static": True})
     outputs: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def trace(cls, fn: Callable[[Any], Any], x: jax.ShapeDtypeStruct) -> Program:
+    def trace(cls, fn: Callable[[jax.Array], object], x: jax.ShapeDtypeStruct) -> Program:
         """The program takes and computes in float32 wherever `fn` uses fewer bits."""
         closed, result = jax.make_jaxpr(lambda x: fn(x), return_shape=True)(x)
         shape = getattr(result, "shape", None)
@@ -156,8 +159,8 @@ class Program:
                 f"fn must return one array of shape (batch, outputs). For an input of {x.shape} "
                 f"it returns {shape if shape is not None else type(result).__name__}."
             )
-        closed = widened(closed)
-        return cls(list(closed.consts), closed.jaxpr, shape[1])
+        jaxpr, constants = parts_of(widened(closed))
+        return cls(list(constants), jaxpr, shape[1])
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.run(Value(x, True), evaluate).array
@@ -173,8 +176,8 @@ class Program:
 
 
 def _interpret(
-    jaxpr: Any,
-    constants: Sequence[Any],
+    jaxpr: core.Jaxpr,
+    constants: Sequence[jax.Array],
     arguments: Sequence[Value],
     prefix: str,
     visit: Visitor,
@@ -183,7 +186,7 @@ def _interpret(
     values = dict(zip(jaxpr.constvars, map(Value, constants), strict=True))
     values.update(zip(jaxpr.invars, arguments, strict=True))
 
-    def read(atom: Any) -> Value:
+    def read(atom: Atom) -> Value:
         return Value(atom.val) if isinstance(atom, core.Literal) else values[atom]
 
     for equation in jaxpr.eqns:
@@ -194,9 +197,8 @@ def _interpret(
         if not any(value.depends for value in inputs):
             outputs = evaluate(operation, inputs)
         elif (body := _body(operation, opened)) is not None:
-            inner, closed_over = getattr(body, "jaxpr", body), getattr(body, "consts", ())
             operands = inputs[1:] if operation.name == "cond" else inputs
-            outputs = _interpret(inner, closed_over, operands, path, visit, opened)
+            outputs = _interpret(*parts_of(body), operands, path, visit, opened)
         elif visit is not evaluate and (layers := _stacked_layers(equation, inputs)):
             outputs = _unrolled(operation, inputs, *layers, visit, opened)
         else:
@@ -205,14 +207,14 @@ def _interpret(
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _stacked_layers(equation: Any, inputs: list[Value]) -> tuple[int, int] | None:
+def _stacked_layers(equation: core.JaxprEqn, inputs: list[Value]) -> tuple[int, int] | None:
     """Where the carry starts and ends in the inputs of a `scan` over layers, not over data."""
     if equation.primitive.name != "scan" or not 0 < equation.params["length"] <= _MOST_LAYERS:
         return None
     body = equation.params["jaxpr"].jaxpr
 
-    def unsliced(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        return sum(a.aval.shape == b.aval.shape for a, b in zip(outer, inner, strict=True))
+    def unsliced(outer: Sequence[Atom], inner: Sequence[Atom]) -> int:
+        return sum(type_of(a).shape == type_of(b).shape for a, b in zip(outer, inner, strict=True))
 
     end = unsliced(equation.invars, body.invars)
     start = end - unsliced(equation.outvars, body.outvars)
@@ -235,7 +237,7 @@ def _unrolled(
     return carry
 
 
-def _operation(equation: Any, path: str) -> Operation:
+def _operation(equation: core.JaxprEqn, path: str) -> Operation:
     primitive, params = equation.primitive, equation.params
     name = primitive.name
     if name == "jit" and params["name"] in _UNITS:
@@ -251,7 +253,7 @@ def _operation(equation: Any, path: str) -> Operation:
     return Operation(name, path, params, lambda *arrays: bind(primitive, params, arrays))
 
 
-def _body(operation: Operation, opened: bool) -> Any:
+def _body(operation: Operation, opened: bool) -> Body | None:
     """The jaxpr to step into, if any."""
     if operation.name in _CALLS:
         return operation.params[_CALLS[operation.name]]
@@ -265,13 +267,16 @@ def _body(operation: Operation, opened: bool) -> Any:
     return None
 
 
-def _is_activation(body: Any) -> bool:
+def _is_activation(body: core.ClosedJaxpr) -> bool:
     """Whether the function treats each element by itself, and has one array argument."""
 
-    def elementwise(jaxpr: Any) -> bool:
+    def elementwise(jaxpr: core.Jaxpr) -> bool:
         return not jaxpr.constvars and all(
             equation.primitive.name in ELEMENTWISE
-            or (equation.primitive.name == "broadcast_in_dim" and not equation.invars[0].aval.shape)
+            or (
+                equation.primitive.name == "broadcast_in_dim"
+                and not type_of(equation.invars[0]).shape
+            )
             or (
                 equation.primitive.name in (*_CALLS, *CUSTOM_DERIVATIVES)
                 and all(map(elementwise, jaxprs_in_params(equation.params)))
@@ -279,38 +284,43 @@ def _is_activation(body: Any) -> bool:
             for equation in jaxpr.eqns
         )
 
-    arrays = [variable for variable in body.jaxpr.invars if variable.aval.shape]
+    arrays = [variable for variable in body.jaxpr.invars if type_of(variable).shape]
     return len(arrays) == len(body.jaxpr.outvars) == 1 and elementwise(body.jaxpr)
 
 
-def _is_decision(body: Any) -> bool:
+def _is_decision(body: core.ClosedJaxpr) -> bool:
     """Whether the function turns one array into another of its shape by way of whole numbers."""
     jaxpr = body.jaxpr
-    smooth = {v for v in jaxpr.invars if jnp.issubdtype(v.aval.dtype, jnp.floating)}
-    if [v.aval.shape for v in smooth] != [v.aval.shape for v in jaxpr.outvars] or len(smooth) > 1:
+    smooth = set(filter(_is_float, jaxpr.invars))
+    shapes = [type_of(v).shape for v in smooth]
+    if len(shapes) > 1 or shapes != [type_of(v).shape for v in jaxpr.outvars]:
         return False
     for equation in jaxpr.eqns:
         if any(isinstance(v, core.Var) and v in smooth for v in equation.invars):
-            smooth.update(v for v in equation.outvars if jnp.issubdtype(v.aval.dtype, jnp.floating))
+            smooth.update(filter(_is_float, equation.outvars))
     return not any(v is jaxpr.outvars[0] for v in smooth)
 
 
-def _numbers(equation: Any) -> list[Any]:
+def _is_float(atom: Atom) -> bool:
+    return jnp.issubdtype(type_of(atom).dtype, jnp.floating)
+
+
+def _numbers(equation: core.JaxprEqn) -> list[Scalar]:
     return [a.val for a in equation.invars if isinstance(a, core.Literal) and not jnp.ndim(a.val)]
 
 
-def _has_activation(jaxpr: Any) -> bool:
-    def bends(equation: Any) -> bool:
+def _has_activation(jaxpr: core.Jaxpr) -> bool:
+    def bends(equation: core.JaxprEqn) -> bool:
         name = _operation(equation, "").name
         if name in (*COMPARISONS, "max", "min", "clamp") and name != "ne":
             return any(jnp.issubdtype(jnp.result_type(n), jnp.floating) for n in _numbers(equation))
         if name == "jit" and equation.params["name"] == "clip":
-            return jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.floating)
+            return _is_float(equation.outvars[0])
         return name in _BENDS or any(map(_has_activation, jaxprs_in_params(equation.params)))
 
     return any(map(bends, jaxpr.eqns))
 
 
-def _innermost_name(body: Any) -> str | None:
+def _innermost_name(body: core.ClosedJaxpr) -> str | None:
     equations = body.jaxpr.eqns
     return equations[0].params.get("name") if len(equations) == 1 else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +11,10 @@ import numpy as np
 
 from cbm_jax.attribution.axes import Rows
 from cbm_jax.attribution.composites import Rules, make_composite
-from cbm_jax.attribution.explainer import Explainer, Function
+from cbm_jax.attribution.explainer import Explainer, Function, Key
 from cbm_jax.attribution.program import Program, Value
 from cbm_jax.attribution.signals import signal_path
-from cbm_jax.attribution.steps import build_steps
+from cbm_jax.attribution.steps import Step, build_steps
 from cbm_jax.attribution.tape import record
 from data_pipelines.errors import InputError
 
@@ -85,7 +84,9 @@ def lrp(fn: Function, rules: Rules = "thesis", *, return_info: bool = False) -> 
     """
     composite = make_composite(rules)
 
-    def method(program: Program, x: jax.Array, target: jax.Array, _: Any) -> tuple[Any, Account]:
+    def method(
+        program: Program, x: jax.Array, target: jax.Array, _: Key
+    ) -> tuple[jax.Array, Account]:
         tape, dtype = signal_path(record(program, x, opened=True)), x.dtype
         if not tape.output.varies:
             raise InputError(
@@ -95,7 +96,7 @@ def lrp(fn: Function, rules: Rules = "thesis", *, return_info: bool = False) -> 
         chosen = composite([step.layer for step in steps if step.layer], {s.kind for s in steps})
         start = (tape.output.array * target).astype(dtype)
         relevance = {tape.output: start}
-        lines: list[tuple[Any, ...]] = []
+        lines: list[tuple[Step, list[jax.Array]]] = []
 
         def total(values: list[Value], arrays: Iterable[jax.Array]) -> jax.Array:
             return sum(map(rows.sums, values, arrays), jnp.zeros(len(x), dtype))
@@ -107,18 +108,18 @@ def lrp(fn: Function, rules: Rules = "thesis", *, return_info: bool = False) -> 
                 relevance[value] = relevance[value] + share if value in relevance else share
             if step.kind:
                 passed = (total(step.inputs, shares) for shares in (below, map(jnp.abs, below)))
-                lines.append((step, total(step.outputs, above), *passed))
+                lines.append((step, [total(step.outputs, above), *passed]))
 
         came, left, absolute = (
-            jnp.array([line[i] for line in lines]).reshape(-1, len(x)).T for i in (1, 2, 3)
+            jnp.array([sums[i] for _, sums in lines]).reshape(-1, len(x)).T for i in range(3)
         )
         account = Account(
             start.sum(1),
             came,
             left,
             absolute,
-            paths=tuple(line[0].path for line in lines),
-            kinds=tuple(line[0].kind for line in lines),
+            paths=tuple(step.path for step, _ in lines),
+            kinds=tuple(step.kind for step, _ in lines),
         )
         return relevance[tape.input].astype(x.dtype), account
 

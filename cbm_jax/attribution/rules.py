@@ -7,24 +7,25 @@ from a `Layer` and the relevance of its output to the relevance of its input.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from cbm_jax.attribution.layer import Layer
+from cbm_jax.ops.types import Scalar
 from data_pipelines.errors import InputError
 
 Rule = Callable[[Layer, jax.Array], jax.Array]
 Terms = Sequence[tuple[jax.Array, jax.Array]]  # pairs of an input and a weight
 
 
-def divide(relevance: jax.Array, z: jax.Array) -> jax.Array:
+def divide(relevance: jax.Array, z: Scalar) -> jax.Array:
     """Where `z` is exactly zero there is nothing to split, and the relevance is absorbed."""
     return relevance * jnp.where(z == 0, 0, 1 / jnp.where(z == 0, 1, z))
 
 
-def _split(layer: Layer, relevance: jax.Array, terms: Terms, bias: Any) -> jax.Array:
+def _split(layer: Layer, relevance: jax.Array, terms: Terms, bias: Scalar) -> jax.Array:
     """Shares relevance among the terms' products, in proportion. The bias keeps its share."""
     signal = divide(relevance, sum(layer.forward(x, w) for x, w in terms) + bias)
     return sum((x * layer.backward(signal, w) for x, w in terms), jnp.zeros_like(layer.input))
@@ -102,7 +103,7 @@ def z_plus() -> Rule:
     return alpha_beta(1, 0)
 
 
-def z_box(low: Any, high: Any) -> Rule:
+def z_box(low: ArrayLike, high: ArrayLike) -> Rule:
     """For a first layer whose input lies between `low` and `high`: numbers, or one per channel."""
 
     def rule(layer: Layer, relevance: jax.Array) -> jax.Array:

@@ -7,7 +7,6 @@ memory in proportion to the targets, and on a CPU it spills out of the cache.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,8 @@ from jax import lax
 from jax.extend import core
 
 from cbm_jax.attribution.program import Program
-from cbm_jax.ops.versions import bind, jaxprs_in_params
+from cbm_jax.ops.types import PyTree
+from cbm_jax.ops.versions import Atom, bind, jaxprs_in_params, type_of
 
 # How many numbers the widest layer may have, over all the targets that run at once.
 _NUMBERS_ON_A_CPU = 2**19
@@ -24,8 +24,8 @@ _WEIGHTS_A_NUMBER = 8  # Each turn reads all the weights, so a large model takes
 
 
 def for_each_target(
-    explain: Callable[[jax.Array], Any], targets: jax.Array, program: Program
-) -> Any:
+    explain: Callable[[jax.Array], PyTree], targets: jax.Array, program: Program
+) -> PyTree:
     """Does what `jax.vmap(explain, 1, 1)(targets)` does."""
     rows, total = targets.shape
     closed, shapes = jax.make_jaxpr(explain, return_shape=True)(targets[:, 0])
@@ -40,7 +40,7 @@ def for_each_target(
     known = _run(shared, dict(zip(jaxpr.constvars, closed.consts, strict=True)))
 
     @jax.vmap
-    def rest(target: jax.Array) -> list[Any]:
+    def rest(target: jax.Array) -> list[jax.Array]:
         values = _run(own, known | {jaxpr.invars[0]: target})
         return [_read(values, atom) for atom in jaxpr.outvars]
 
@@ -55,10 +55,10 @@ def for_each_target(
 
 
 def _targets_at_once(program: Program, loops: bool) -> int:
-    batch = program.jaxpr.invars[0].aval
+    batch = type_of(program.jaxpr.invars[0])
 
-    def widest(jaxpr: Any) -> int:
-        made = (v.aval for equation in jaxpr.eqns for v in equation.outvars)
+    def widest(jaxpr: core.Jaxpr) -> int:
+        made = (type_of(v) for equation in jaxpr.eqns for v in equation.outvars)
         inner = (j for equation in jaxpr.eqns for j in jaxprs_in_params(equation.params))
         layers = (a.size for a in made if a.shape[:1] == batch.shape[:1])
         return max([batch.size, *layers, *map(widest, inner)])
@@ -69,11 +69,13 @@ def _targets_at_once(program: Program, loops: bool) -> int:
     return max(budget // widest(program.jaxpr), 1)
 
 
-def _read(values: dict[Any, Any], atom: Any) -> Any:
+def _read(values: dict[core.Var, jax.Array], atom: Atom) -> jax.Array:
     return atom.val if isinstance(atom, core.Literal) else values[atom]
 
 
-def _run(equations: Sequence[Any], values: dict[Any, Any]) -> dict[Any, Any]:
+def _run(
+    equations: Sequence[core.JaxprEqn], values: dict[core.Var, jax.Array]
+) -> dict[core.Var, jax.Array]:
     for equation in equations:
         inputs = [_read(values, atom) for atom in equation.invars]
         outputs = bind(equation.primitive, equation.params, inputs)

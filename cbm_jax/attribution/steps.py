@@ -21,6 +21,7 @@ from cbm_jax.attribution.layer import Layer, conv_form, dense_form, elementwise_
 from cbm_jax.attribution.program import ELEMENTWISE, IDENTITIES, RESHAPES, ROUTES, Value
 from cbm_jax.attribution.rules import divide
 from cbm_jax.attribution.tape import Node, Tape
+from cbm_jax.ops.types import Scalar
 from data_pipelines.errors import InputError
 
 # Linear steps with no learned weights, and their kinds. They split relevance in proportion.
@@ -46,7 +47,7 @@ class Step:
     back: Callable[..., Sequence[jax.Array]] = lambda relevance: [relevance]
 
 
-def build_steps(tape: Tape, dtype: Any) -> list[Step]:
+def build_steps(tape: Tape, dtype: np.dtype) -> list[Step]:
     uses = Counter([tape.output, *(value for node in tape.nodes for value in node.varying)])
     steps: list[Step] = []
     producers: dict[Value, Step] = {}
@@ -104,7 +105,7 @@ def _fold(first: Layer, second: Layer) -> Layer | None:
     return None
 
 
-def _step(node: Node, dtype: Any, nonnegative: bool) -> Step:
+def _step(node: Node, dtype: np.dtype, nonnegative: bool) -> Step:
     name, path = node.operation.name, node.operation.path
     step = functools.partial(Step, path=path, inputs=node.varying, outputs=node.outputs)
     alone = len(node.varying) == 1
@@ -132,12 +133,13 @@ def _step(node: Node, dtype: Any, nonnegative: bool) -> Step:
     raise InputError(f"LRP has no rule for {node.operation}.{advice}")
 
 
-def _layer(node: Node, dtype: Any, nonnegative: bool) -> Layer | None:
+def _layer(node: Node, dtype: np.dtype, nonnegative: bool) -> Layer | None:
     """The layer that a node with one varying input makes, if it is linear in that input."""
     operation, name = node.operation, node.operation.name
     position = node.inputs.index(node.varying[0])
     x, output = node.inputs[position].array, node.outputs[0].array
-    other = node.inputs[1 - position].array if len(node.inputs) == 2 else None
+    other = node.inputs[position - 1].array  # Read only where there are two operands.
+    weight: Scalar
     bias: Any = np.zeros((), dtype)  # A NumPy zero marks a layer that has no bias.
     if name == "dot_general":
         kind, weight, form = "dense", other, dense_form(operation, position, x, other)
@@ -173,7 +175,7 @@ def _transposed(node: Node, *relevance: jax.Array) -> Sequence[jax.Array]:
     return jax.vjp(apply, *inputs)[1](list(relevance))
 
 
-def _cast(array: Any, dtype: Any) -> Any:
+def _cast(array: jax.Array, dtype: np.dtype) -> jax.Array:
     floating = jnp.issubdtype(jnp.result_type(array), jnp.floating)
     return jnp.asarray(array, dtype) if floating else array
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+
+import jax
 
 from cbm_jax.attribution.layer import conv_form
 from cbm_jax.attribution.program import (
@@ -81,7 +82,7 @@ class Tape:
         return list(found)
 
 
-def record(program: Program, x: Any, *, opened: bool = False) -> Tape:
+def record(program: Program, x: jax.Array, *, opened: bool = False) -> Tape:
     """With `opened`, functions that have their own derivative show the operations within."""
     nodes: list[Node] = []
 
@@ -95,7 +96,7 @@ def record(program: Program, x: Any, *, opened: bool = False) -> Tape:
     return Tape(start, nodes, output)
 
 
-def replay(nodes: Iterable[Node], known: dict[Value, Any]) -> Any:
+def replay(nodes: Iterable[Node], known: dict[Value, jax.Array]) -> jax.Array:
     """Runs recorded operations again, with `known` in place of some values. Gives the last."""
     arrays = dict(known)
     for node in nodes:
@@ -105,10 +106,10 @@ def replay(nodes: Iterable[Node], known: dict[Value, Any]) -> Any:
 
 
 # Takes what each recorded value is in the new run, and gives one's replacement.
-Edit = Callable[[dict[Value, Any]], Any]
+Edit = Callable[[dict[Value, jax.Array]], jax.Array]
 
 
-def rerun(program: Program, tape: Tape, x: Any, edits: Mapping[Value, Edit]) -> Any:
+def rerun(program: Program, tape: Tape, x: jax.Array, edits: Mapping[Value, Edit]) -> jax.Array:
     """The output of a recorded program, with some of its values replaced on the way."""
     arrays, places = {tape.input: x}, itertools.count()
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from cbm_jax.attribution import rules
 from cbm_jax.attribution.composites import Where
-from cbm_jax.attribution.explainer import Algorithm, Explainer, Function
+from cbm_jax.attribution.explainer import Algorithm, Explainer, Function, Key
 from cbm_jax.attribution.layer import Layer
+from cbm_jax.attribution.program import Program
 from cbm_jax.attribution.relevance import lrp
 from data_pipelines.errors import InputError
 
@@ -83,7 +83,9 @@ def task_relevance(predictor: Function, rule: str = "lrp0") -> Explainer:
         return values / jnp.where(total == 0, jnp.nan, total)[:, None]
 
     def wrap(inner: Algorithm) -> Algorithm:
-        def method(program: Any, concepts: jax.Array, target: jax.Array, key: Any) -> Any:
+        def method(
+            program: Program, concepts: jax.Array, target: jax.Array, key: Key
+        ) -> tuple[TaskRelevance, None]:
             per_unit, _ = inner(program, concepts, target, key)
             relevance = per_unit * concepts
             share = over(relevance, jnp.abs(relevance).sum(1))

@@ -8,7 +8,6 @@ are units too, since each output answers to one input.
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +15,7 @@ import numpy as np
 
 from cbm_jax.attribution.program import COMPARISONS, ELEMENTWISE, IDENTITIES, RESHAPES, SUMS, Value
 from cbm_jax.attribution.tape import Node, Tape
+from cbm_jax.ops.types import Array
 
 _POINTS = np.array([-30, -8, -2.5, -0.7, 0, 0.7, 2.5, 8, 30])
 _LEARNED = 0.25  # Stands for a parameter, such as a PReLU's slope, when a curve is drawn.
@@ -36,7 +36,7 @@ class Unit:
     def curve(self) -> np.ndarray:
         """The function at nine points from -30 to 30, which mirror each other about zero."""
 
-        def at(value: Value) -> Any:
+        def at(value: Value) -> Array:
             if value in known:
                 return known[value]
             if value.recipe and value.recipe[0].name in ELEMENTWISE | RESHAPES:
@@ -45,7 +45,7 @@ class Unit:
             return np.full(_POINTS.shape, value.array if written else _LEARNED, value.dtype)
 
         with jax.ensure_compile_time_eval():
-            known = {self.source: jnp.asarray(_POINTS, self.source.dtype)}
+            known: dict[Value, Array] = {self.source: jnp.asarray(_POINTS, self.source.dtype)}
             for node in self.nodes:
                 known[node.outputs[0]] = node.operation.pointwise(*map(at, node.inputs))
         return np.asarray(known[self.nodes[-1].outputs[0]], float)

@@ -9,14 +9,15 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
+from numpy.typing import ArrayLike
 
 from cbm_jax.interruption import Interrupted, deferred_signals, heeding_signals
+from cbm_jax.ops.types import PyTree
 from data_pipelines.errors import InputError
 
 _FAILED = -1  # A reason for leaving. Any other is a signal's number.
@@ -51,7 +52,7 @@ def wait_for_all_hosts() -> None:
     from_each_host()
 
 
-def gathered(own: Any) -> np.ndarray:
+def gathered(own: ArrayLike) -> np.ndarray:
     """Each host's array, with the hosts first."""
     with in_step():
         own = np.asarray(own)
@@ -117,7 +118,7 @@ def _exchange(*numbers: int) -> np.ndarray:
     return own[None] if jax.process_count() == 1 else multihost_utils.process_allgather(own)
 
 
-def fetch(tree: Any, keep: bool = True) -> Any:
+def fetch(tree: PyTree, keep: bool = True) -> PyTree:
     """Brings arrays to every host as NumPy. A host that does not `keep` them only takes part."""
     if jax.process_count() == 1:
         return jax.device_get(tree)

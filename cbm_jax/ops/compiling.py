@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
+from cbm_jax.ops.types import PyTree
+
+T = TypeVar("T")
 _MOST_NUMBERS_UNOPTIMISED = 2**24
 
 
@@ -22,7 +25,7 @@ def usual_precision() -> Iterator[None]:
         yield
 
 
-def for_few_runs(function: Callable[..., Any], *arguments: Any, runs: int = 1) -> Any:
+def for_few_runs(function: Callable[..., T], *arguments: PyTree, runs: int = 1) -> Callable[..., T]:
     """Compiles `function` for such arguments, unoptimised if the results of all runs are small.
 
     On a CPU, optimising the random draws that start a small network takes seconds, and running them
@@ -35,7 +38,7 @@ def for_few_runs(function: Callable[..., Any], *arguments: Any, runs: int = 1) -
     return lowered.compile(options)
 
 
-def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
+def run_once(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     return for_few_runs(function, *arguments)(*arguments)
 
 

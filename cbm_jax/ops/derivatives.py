@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ from jax.interpreters import ad, batching, mlir
 
 from cbm_jax.ops.versions import as_varying, varying_axes
 
-Arrays = Sequence[Any]
+Arrays = Sequence[jax.Array]
 
 
 def differentiable(
@@ -39,10 +39,12 @@ def differentiable(
     """
 
     @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-    def function(static: tuple[Any, ...], *operands: jax.Array) -> jax.Array:
+    def function(static: tuple[Hashable, ...], *operands: jax.Array) -> jax.Array:
         return forward(*operands, *static)
 
-    def jvp(static: tuple[Any, ...], operands: Arrays, tangents: Arrays) -> tuple[Any, Any]:
+    def jvp(
+        static: tuple[Hashable, ...], operands: Arrays, tangents: Arrays
+    ) -> tuple[jax.Array, Any]:
         moving = tuple(not isinstance(t, SymbolicZero) for t in tangents)
         y = function(static, *operands)
         if not any(moving):
@@ -54,7 +56,7 @@ def differentiable(
     return lambda static, *operands: function(static, *_varying_alike(operands))
 
 
-def _only(values: Arrays, wanted: Sequence[bool]) -> list[Any]:
+def _only(values: Arrays, wanted: Sequence[bool]) -> list[jax.Array]:
     return [value for value, keep in zip(values, wanted, strict=True) if keep]
 
 
@@ -74,7 +76,7 @@ class _Derivative:
 
     tangent: Callable[..., jax.Array]
     backward: Callable[..., Arrays]
-    static: tuple[Any, ...]
+    static: tuple[Hashable, ...]
     moving: tuple[bool, ...]
 
     def __call__(self, *arguments: jax.Array) -> jax.Array:
@@ -109,15 +111,20 @@ class _Mapped:
         ]
 
 
-def _apply(*arguments: Any, derivative: _Derivative | _Mapped) -> jax.Array:
+_Linear = _Derivative | _Mapped
+
+
+def _apply(*arguments: jax.Array, derivative: _Linear) -> jax.Array:
     return derivative(*arguments)
 
 
-def _result_type(*types: Any, derivative: _Derivative | _Mapped) -> Any:
+def _result_type(*types: jax.core.ShapedArray, derivative: _Linear) -> jax.core.AbstractValue:
     return jax.make_jaxpr(derivative)(*types).out_avals[0]
 
 
-def _transpose(dy: Any, *arguments: Any, derivative: _Derivative | _Mapped) -> list[Any]:
+def _transpose(
+    dy: jax.Array | ad.Zero, *arguments: jax.Array, derivative: _Linear
+) -> Sequence[jax.Array | None]:
     if isinstance(dy, ad.Zero):
         return [None] * len(arguments)
     count = len(derivative.moving)
@@ -125,7 +132,7 @@ def _transpose(dy: Any, *arguments: Any, derivative: _Derivative | _Mapped) -> l
     return [None] * count + [g if ad.is_undefined_primal(t) else None for g, t in gradients]
 
 
-def _jvp(arguments: Arrays, tangents: Arrays, derivative: _Derivative | _Mapped) -> tuple[Any, Any]:
+def _jvp(arguments: Arrays, tangents: Arrays, derivative: _Linear) -> tuple[jax.Array, jax.Array]:
     moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
 
     def of_moving(*values: jax.Array) -> jax.Array:
@@ -138,7 +145,9 @@ def _jvp(arguments: Arrays, tangents: Arrays, derivative: _Derivative | _Mapped)
     return _derivative_p.bind(*arguments, derivative=derivative), tangent
 
 
-def _batch(arguments: Arrays, axes: Arrays, derivative: _Derivative | _Mapped) -> tuple[Any, int]:
+def _batch(
+    arguments: Arrays, axes: Sequence[int | None], derivative: _Linear
+) -> tuple[jax.Array, int]:
     return _derivative_p.bind(*arguments, derivative=_Mapped(derivative, tuple(axes))), 0
 
 

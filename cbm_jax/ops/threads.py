@@ -7,10 +7,11 @@ import contextvars
 import threading
 from collections.abc import Callable, Iterable
 from concurrent import futures
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
+T = TypeVar("T")
 _SETTINGS = (
     *("default_device", "default_matmul_precision", "default_prng_impl", "threefry_partitionable"),
     *("enable_x64", "numpy_dtype_promotion", "numpy_rank_promotion", "debug_nans", "debug_infs"),
@@ -18,7 +19,7 @@ _SETTINGS = (
 _abandoned = contextvars.ContextVar[tuple[threading.Event, ...]]("abandoned", default=())
 
 
-def in_threads(threads: int, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+def in_threads(threads: int, function: Callable[..., T], *columns: Iterable[object]) -> list[T]:
     """As `map`. After an error or a signal, running calls end at their next `stopping_point`."""
     if threads == 1:
         return list(map(function, *columns))
@@ -26,7 +27,7 @@ def in_threads(threads: int, function: Callable[..., Any], *columns: Iterable[An
     settings = [(s, s.value) for s in known if hasattr(s, "value")]
     events = (*_abandoned.get(), threading.Event())
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: object) -> T:
         _abandoned.set(events)
         stopping_point()
         with contextlib.ExitStack() as stack:

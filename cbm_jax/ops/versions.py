@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.extend
 from jax import lax
+from jax.extend import core
 
-jaxprs_in_params = getattr(jax.extend.core, "jaxprs_in_params", None) or jax.core.jaxprs_in_params
+Atom = core.Var | core.Literal
+Body = core.Jaxpr | core.ClosedJaxpr
+jaxprs_in_params = getattr(core, "jaxprs_in_params", None) or jax.core.jaxprs_in_params
 
 
-def bind(primitive: Any, params: Mapping[str, Any], arrays: Sequence[Any]) -> Sequence[Any]:
+def type_of(atom: Atom) -> jax.core.ShapedArray:
+    """JAX declares only the base class, which has neither a shape nor a dtype."""
+    kind: Any = atom.aval
+    return kind
+
+
+def parts_of(body: Body) -> tuple[core.Jaxpr, Sequence[jax.Array]]:
+    """The open jaxpr, and the constants that it was closed over."""
+    return (body.jaxpr, body.consts) if isinstance(body, core.ClosedJaxpr) else (body, ())
+
+
+def bind(
+    primitive: core.Primitive, params: Mapping[str, object], arrays: Sequence[jax.Array]
+) -> Sequence[jax.Array]:
     """Applies a primitive with the parameters of an equation, and lists its results."""
     found = primitive.get_bind_params(dict(params))
     functions, keywords = found if isinstance(found, tuple) else ((), found)
@@ -20,13 +35,13 @@ def bind(primitive: Any, params: Mapping[str, Any], arrays: Sequence[Any]) -> Se
     return result if primitive.multiple_results else [result]
 
 
-def varying_axes(array: jax.Array) -> frozenset[Any]:
+def varying_axes(array: jax.Array) -> frozenset[Hashable]:
     """The axes of a `shard_map` along which devices hold different values."""
-    kind: Any = jax.typeof(array)
+    kind = jax.typeof(array)
     return kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma
 
 
-def as_varying(array: jax.Array, axes: tuple[Any, ...]) -> jax.Array:
+def as_varying(array: jax.Array, axes: tuple[Hashable, ...]) -> jax.Array:
     if hasattr(lax, "pcast"):
         return lax.pcast(array, axes, to="varying")
     return lax.pvary(array, axes)  # type: ignore[attr-defined]
