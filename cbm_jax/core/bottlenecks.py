@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -101,7 +101,9 @@ def _decided(schema: Schema, probabilities: jax.Array) -> jax.Array:
 
 
 @_decided.defjvp
-def _straight_through(schema: Schema, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _straight_through(
+    schema: Schema, primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     return _decided(schema, *primals), tangents[0]
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
+
+from cbm_jax.ops.types import PyTree
 
 # What Flax modules call their mode, and its value in training.
 MODE_NAMES = {
@@ -20,12 +21,12 @@ MODE_NAMES = {
 }
 
 
-def mode_arguments(function: Callable[..., Any], train: bool) -> dict[str, bool]:
+def mode_arguments(function: Callable[..., object], train: bool) -> dict[str, bool]:
     takes = inspect.signature(function).parameters
     return {name: train == on for name, on in MODE_NAMES.items() if name in takes}
 
 
-def call(module: Any, x: Any, train: bool) -> jax.Array:
+def call(module: Callable[..., jax.Array], x: PyTree, train: bool) -> jax.Array:
     """The mode may be an argument of the call, or a field of a Linen module."""
     if not isinstance(module, nn.Module):
         return module(x, **mode_arguments(module, train))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from cbm_jax.core.concept_type import ConceptType
+from cbm_jax.ops.types import Array, ArrayT
 from data_pipelines.schema import ConceptSchema
 
 
@@ -29,7 +29,7 @@ class Categorical(ConceptType):
     def centred(self, logits: jax.Array) -> jax.Array:
         return logits - logits.mean(-1, keepdims=True)
 
-    def corrected(self, probabilities: Any, corrections: Any) -> Any:
+    def corrected(self, probabilities: ArrayT, corrections: ArrayT) -> ArrayT:
         return _one_group(probabilities).corrected(probabilities, corrections)
 
     def on_host(self, logits: np.ndarray) -> np.ndarray:
@@ -38,7 +38,7 @@ class Categorical(ConceptType):
         return _one_group(logits).probabilities(logits)
 
 
-def _one_group(array: Any) -> ConceptSchema:
+def _one_group(array: Array) -> ConceptSchema:
     return ConceptSchema([range(array.shape[-1])])
 
 

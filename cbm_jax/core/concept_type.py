@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
+
+from cbm_jax.ops.types import ArrayT
 
 LEAST_PROBABILITY = 1e-6
 
@@ -35,7 +36,7 @@ class ConceptType:
         """The logits without what `link` ignores, which nothing has trained. It must be linear."""
         return logits
 
-    def corrected(self, probabilities: Any, corrections: Any) -> Any:
+    def corrected(self, probabilities: ArrayT, corrections: ArrayT) -> ArrayT:
         """With a person's corrections, of which NaN is none. The arrays are NumPy's or JAX's."""
         xp = probabilities.__array_namespace__()
         return xp.where(xp.isnan(corrections), probabilities, corrections)

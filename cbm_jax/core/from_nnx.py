@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import flax.linen as nn
 import jax
@@ -12,13 +11,18 @@ from flax import traverse_util
 
 from cbm_jax.config.fields import is_nnx
 from cbm_jax.core.calling import MODE_NAMES, mode_arguments
+from cbm_jax.ops.types import PyTree
 from cbm_jax.registry import name_of
 from data_pipelines.errors import InputError
 
+if TYPE_CHECKING:
+    from flax import nnx
+
+T = TypeVar("T")
 _KINDS = ("params", "batch_stats")
 
 
-def as_linen(value: Any) -> Any:
+def as_linen(value: T) -> T | FromNNX:
     return FromNNX(Source(value)) if is_nnx(value) else value
 
 
@@ -35,7 +39,7 @@ class Source:
         self.signature = _signature(module)
         self.graph, *self.states = _split(nnx.clone(module))
 
-    def start(self, key: jax.Array) -> list[Any]:
+    def start(self, key: jax.Array) -> list[PyTree]:
         from flax import nnx
 
         return _split(self._make(rngs=nnx.Rngs(key)))[2:] if self._make else self.states[1:]
@@ -59,7 +63,7 @@ class FromNNX(nn.Module):
         # Mapping makes new variables, so that the source's own never change.
         module = nnx.merge(self.source.graph, jax.tree.map(lambda leaf: leaf, random), *stored)
         (module.train if train else module.eval)()
-        arguments: dict[str, Any] = mode_arguments(module.__call__, train)
+        arguments: dict[str, bool | nnx.Rngs] = {**mode_arguments(module.__call__, train)}
         if train and "rngs" in inspect.signature(module.__call__).parameters:
             arguments["rngs"] = nnx.Rngs(self.make_rng("dropout"))
         y = module(x, **arguments)
@@ -67,40 +71,39 @@ class FromNNX(nn.Module):
             self._keep([None, _split(module)[3]])
         return y
 
-    def _redrawn(self, leaf: Any) -> Any:
+    def _redrawn(self, leaf: jax.Array) -> jax.Array:
         if not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             return leaf
         return jax.random.split(self.make_rng("dropout"), leaf.shape)
 
-    def _keep(self, states: list[Any]) -> None:
+    def _keep(self, states: list[PyTree]) -> None:
         for kind, state in zip(_KINDS, states, strict=True):
             flat = {_names(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
             for name, tree in traverse_util.unflatten_dict(flat).items():
                 self.put_variable(kind, name, tree)
 
-    def _stored(self, kind: str, state: Any) -> Any:
+    def _stored(self, kind: str, state: PyTree) -> PyTree:
         flat = traverse_util.flatten_dict(self.variables.get(kind, {}))
         return jax.tree.map_with_path(lambda path, _: flat[_names(path)], state)
 
 
-def _split(module: Any) -> list[Any]:
+def _split(module: nnx.Module) -> list[PyTree]:
     """Its graph, its random keys, its parameters and the rest."""
     from flax import nnx
 
     return list(nnx.split(module, nnx.RngState, nnx.Param, ...))
 
 
-def _names(path: tuple[Any, ...]) -> tuple[str, ...]:
+def _names(path: tuple[object, ...]) -> tuple[str, ...]:
     return tuple(str(step.key) for step in path if isinstance(step, jax.tree_util.DictKey))
 
 
-def _signature(module: Any) -> dict[str, Any]:
+def _signature(module: nnx.Module) -> dict[str, object]:
     """What decides its answers besides its weights: each layer's kind and settings."""
     from flax import nnx
 
-    found: dict[str, Any] = {}
-    layers: Callable[..., Any] = nnx.iter_graph
-    for path, node in layers(module):
+    found: dict[str, object] = {}
+    for path, node in nnx.iter_graph(module):
         place = ".".join(map(str, path))
         if isinstance(node, nnx.Param):
             found[place] = node.shape
@@ -120,7 +123,7 @@ def _signature(module: Any) -> dict[str, Any]:
     return found
 
 
-def _is_function(value: Any) -> bool:
+def _is_function(value: object) -> bool:
     from flax import nnx
 
     return callable(value) and not isinstance(

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from cbm_jax.core.model import Outputs
+from cbm_jax.ops.types import PyTree, Scalar
 from data_pipelines.errors import InputError
 
 
@@ -21,7 +23,7 @@ class Batch(NamedTuple):
       labels: `(batch,)` class indices, or -1 where unknown. The other tasks take floats, with NaN.
     """
 
-    inputs: Any
+    inputs: PyTree
     concepts: Any = None
     labels: Any = None
 
@@ -33,7 +35,7 @@ def unlabelled(labels: jax.Array, rows: slice) -> jax.Array:
     return labels.at[rows].set(jnp.nan if jnp.issubdtype(labels.dtype, jnp.floating) else -1)
 
 
-def task_loss(class_weights: Any = None) -> Loss:
+def task_loss(class_weights: ArrayLike | None = None) -> Loss:
     """The mean loss of the label, by the model's task type, over the samples where it is known.
 
     Args:
@@ -54,7 +56,12 @@ def task_loss(class_weights: Any = None) -> Loss:
     return loss
 
 
-def concept_loss(weight: Any = 1.0, *, term_weights: Any = None, pos_weights: Any = None) -> Loss:
+def concept_loss(
+    weight: Scalar = 1.0,
+    *,
+    term_weights: ArrayLike | None = None,
+    pos_weights: ArrayLike | None = None,
+) -> Loss:
     """Each attribute's cross entropy over the samples where it is known; then the mean of those.
 
     An attribute is a lone concept, or an exclusive group with its one softmax.
@@ -87,11 +94,11 @@ def concept_loss(weight: Any = 1.0, *, term_weights: Any = None, pos_weights: An
 
 
 def joint_loss(
-    concept_weight: Any = 1.0,
+    concept_weight: Scalar = 1.0,
     *,
-    term_weights: Any = None,
-    pos_weights: Any = None,
-    class_weights: Any = None,
+    term_weights: ArrayLike | None = None,
+    pos_weights: ArrayLike | None = None,
+    class_weights: ArrayLike | None = None,
 ) -> Loss:
     """`task_loss` plus `concept_weight` times `concept_loss`."""
     task = task_loss(class_weights)

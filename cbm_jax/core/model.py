@@ -9,6 +9,8 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from cbm_jax.core.bottlenecks import Bottleneck, Concepts
 from cbm_jax.core.calling import call
@@ -18,10 +20,11 @@ from cbm_jax.core.schema import Schema
 from cbm_jax.core.task import CLASS, TaskType
 from cbm_jax.encoders.backbone import Head
 from cbm_jax.encoders.layers import dense
+from cbm_jax.ops.types import Array, PyTree
 from cbm_jax.registry import ENCODERS
 from data_pipelines.errors import InputError
 
-Variables = dict[str, Any]
+Variables = dict[str, PyTree]
 
 
 @jax.tree_util.register_dataclass
@@ -37,9 +40,9 @@ class Outputs:
       task_type: Its `link(task)` is the classes' probabilities.
     """
 
-    concepts: Any
+    concepts: jax.Array
     task: Any = None
-    representation: Any = None
+    representation: jax.Array | None = None
     schema: Schema = dataclasses.field(default=Schema(), metadata={"static": True})
     task_type: TaskType = dataclasses.field(default=CLASS, metadata={"static": True})
 
@@ -97,7 +100,12 @@ class CBM(nn.Module):
         super().__post_init__()
 
     def __call__(
-        self, inputs: Any, train: bool = False, *, corrections: Any = None, levels: Any = None
+        self,
+        inputs: PyTree,
+        train: bool = False,
+        *,
+        corrections: ArrayLike | None = None,
+        levels: Array | None = None,
     ) -> Outputs:
         """Runs the model.
 
@@ -128,7 +136,13 @@ class CBM(nn.Module):
         return Outputs(logits, task, representation, schema, self.task_type)
 
 
-def _corrected(concepts: Concepts, corrections: jax.Array, levels: Any) -> Concepts:
+def outputs_of(network: CBM, variables: Variables, inputs: PyTree) -> Outputs:
+    """The model as it is evaluated. Flax's `apply` returns a pair only if variables may change."""
+    outputs: Any = network.apply(variables, inputs)
+    return outputs
+
+
+def _corrected(concepts: Concepts, corrections: jax.Array, levels: Array | None) -> Concepts:
     logits, probabilities, schema = concepts
     if corrections.shape != logits.shape:
         raise InputError(
@@ -140,7 +154,7 @@ def _corrected(concepts: Concepts, corrections: jax.Array, levels: Any) -> Conce
 
 
 def encoder(
-    name: str, outputs: int, *, head: str | Head | None = None, dtype: Any = None
+    name: str, outputs: int, *, head: str | Head | None = None, dtype: DTypeLike | None = None
 ) -> nn.Module:
     """A built-in encoder, from normalised NHWC images, or vectors, to `outputs` numbers each.
 

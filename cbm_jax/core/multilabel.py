@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cbm_jax.core.task import TaskType
+from cbm_jax.core.task import TaskType, Weights, even_weights
 from cbm_jax.core.yes_no import YES_NO
 from cbm_jax.metrics.task import multilabel_statistics
+from cbm_jax.ops.types import ArrayT
 from cbm_jax.statistics import defined_means
 from data_pipelines.schema import PRESENT
 
@@ -32,15 +33,15 @@ class Multilabel(TaskType):
     def known(self, labels: jax.Array) -> jax.Array:
         return ~jnp.isnan(labels)
 
-    def balance(self, labels: np.ndarray, size: int) -> tuple[Any, ...]:
+    def balance(self, labels: np.ndarray, size: int) -> Weights:
         """For each label, the weights of no and of yes."""
         known = (own[~np.isnan(own)].astype(int) for own in labels.T)
-        return tuple(TaskType().balance(own, 2) if len(own) else (1.0, 1.0) for own in known)
+        return tuple(even_weights(own, 2) if len(own) else (1.0, 1.0) for own in known)
 
     def weighed(self, weights: jax.Array, labels: jax.Array) -> jax.Array:
         return jnp.where(labels == 1, weights[None, :, 1], weights[None, :, 0])
 
-    def scored(self, said: Any, labels: Any) -> Any:
+    def scored(self, said: ArrayT, labels: ArrayT) -> ArrayT:
         """Its labels that are right, over the mean number that a sample has known."""
         right = ((said >= PRESENT) == labels).sum(1)
         return right * (len(labels) / ((labels == 0) | (labels == 1)).sum())

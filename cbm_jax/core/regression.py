@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cbm_jax.core.task import TaskType
+from cbm_jax.core.task import Mean, TaskType
 from cbm_jax.metrics.numbers import number_statistics
+from cbm_jax.ops.types import ArrayT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,13 +39,13 @@ class Regression(TaskType):
     def balance(self, labels: np.ndarray, size: int) -> None:
         return None
 
-    def scored(self, said: Any, labels: Any) -> Any:
+    def scored(self, said: ArrayT, labels: ArrayT) -> ArrayT:
         return ((said[:, 0] - labels) / self.std) ** 2
 
-    def summed(self, mean: Any) -> Any:
+    def summed(self, mean: Mean) -> Mean:
         return self.std * mean**0.5
 
-    def merit(self, mean: Any) -> Any:
+    def merit(self, mean: Mean) -> Mean:
         return 1 - mean
 
     def guess(self, labels: np.ndarray, size: int) -> np.ndarray:

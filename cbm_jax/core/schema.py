@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cbm_jax.core.concept_type import LEAST_PROBABILITY, ConceptType
 from cbm_jax.core.continuous import Continuous
+from cbm_jax.ops.types import Array, ArrayT
 from cbm_jax.registry import CONCEPT_TYPES
 from data_pipelines.schema import ConceptSchema, Scale
 
@@ -70,9 +71,9 @@ class Schema(ConceptSchema):
             )
         return jnp.matmul(logits, matrix, precision="highest")
 
-    def corrected(self, probabilities: Any, corrections: Any) -> Any:
-        corrections = probabilities.__array_namespace__().asarray(corrections)
-        return self._each(lambda kind: kind.corrected, probabilities, corrections)
+    def corrected(self, probabilities: ArrayT, corrections: ArrayLike) -> ArrayT:
+        given = probabilities.__array_namespace__().asarray(corrections)
+        return self._each(lambda kind: kind.corrected, probabilities, given)
 
     def touched(self, corrections: jax.Array) -> jax.Array:
         """The columns that `corrections` changes: those given, and the rest of their attributes."""
@@ -80,7 +81,7 @@ class Schema(ConceptSchema):
         given = ~jnp.isnan(corrections)
         return given @ (places[:, None] == places[None]) if self.groups else given
 
-    def logits(self, probabilities: jax.Array, levels: Any = None) -> jax.Array:
+    def logits(self, probabilities: jax.Array, levels: Array | None = None) -> jax.Array:
         """The inverse of `probabilities`. Exactly 0 and 1 get the two rows of `levels`."""
         absent, present = (-_DEFAULT_LEVEL, _DEFAULT_LEVEL) if levels is None else levels
         inside = probabilities.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
@@ -89,9 +90,12 @@ class Schema(ConceptSchema):
         ends = jnp.where(probabilities <= 0, absent, jnp.where(probabilities >= 1, present, logits))
         return self.choose(logits, ends)
 
-    def _each(self, method: Callable[[ConceptType], Callable[..., Any]], *arrays: Any) -> Any:
+    def _each(
+        self, method: Callable[[ConceptType], Callable[..., ArrayT]], *arrays: ArrayT
+    ) -> ArrayT:
         """Attributes of one type and size go through its method together, on a new axis."""
-        xp, blocks = arrays[0].__array_namespace__(), dict[Any, list[tuple[int, ...]]]()
+        xp = arrays[0].__array_namespace__()
+        blocks: dict[tuple[ConceptType, int], list[tuple[int, ...]]] = {}
         for columns, kind in self.typed(arrays[0].shape[-1]):
             blocks.setdefault((kind, len(columns)), []).append(columns)
         if not (self.groups or self.types):  # Then columns do not interact.

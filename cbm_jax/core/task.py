@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import jax
 import numpy as np
@@ -13,6 +13,16 @@ from scipy import special
 
 from cbm_jax.metrics.accuracy import task_statistics
 from cbm_jax.metrics.task import diagnostic_statistics
+from cbm_jax.ops.types import ArrayT
+
+Weights = tuple["float | Weights", ...]  # One for each class, or a pair for each label.
+Mean = TypeVar("Mean", float, np.ndarray)
+
+
+def even_weights(labels: np.ndarray, size: int) -> tuple[float, ...]:
+    counts = np.bincount(labels, minlength=size)
+    even = len(labels) / np.count_nonzero(counts)
+    return tuple(np.where(counts > 0, even / counts.clip(min=1), 1).tolist())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,25 +52,23 @@ class TaskType:
     def known(self, labels: jax.Array) -> jax.Array:
         return labels >= 0
 
-    def balance(self, labels: np.ndarray, size: int) -> tuple[Any, ...] | None:
+    def balance(self, labels: np.ndarray, size: int) -> Weights | None:
         """Weights under which each class that occurs counts alike, and whose mean is 1."""
-        counts = np.bincount(labels, minlength=size)
-        even = len(labels) / np.count_nonzero(counts)
-        return tuple(np.where(counts > 0, even / counts.clip(min=1), 1).tolist())
+        return even_weights(labels, size)
 
     def weighed(self, weights: jax.Array, labels: jax.Array) -> jax.Array:
         """The weight of each term of `loss`."""
         return weights[labels]
 
-    def scored(self, said: Any, labels: Any) -> Any:
+    def scored(self, said: ArrayT, labels: ArrayT) -> ArrayT:
         """Each sample's part in the `headline`, from `link`'s output, in NumPy or in JAX."""
         return (said.argmax(1) == labels).astype(np.float32)
 
-    def summed(self, mean: Any) -> Any:
+    def summed(self, mean: Mean) -> Mean:
         """The `headline`, from the mean of `scored`."""
         return mean
 
-    def merit(self, mean: Any) -> Any:
+    def merit(self, mean: Mean) -> Mean:
         """The same on a scale where 1 is perfect."""
         return mean
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,11 @@ import optax
 from jax import lax
 
 from cbm_jax.core.losses import Batch, Loss
-from cbm_jax.core.model import CBM, Outputs, Variables
+from cbm_jax.core.model import CBM, Outputs, Variables, outputs_of
 from cbm_jax.encoders.layers import CONV_OUTPUT
+from cbm_jax.ops.types import PyTree, Scalar
 
-Forward = Callable[[Any], Outputs]
+Forward = Callable[[PyTree], Outputs]
 
 
 class State(NamedTuple):
@@ -45,7 +46,7 @@ def make_trainer(
     optimizer: optax.GradientTransformation,
     *,
     augment: Callable[[jax.Array, Batch], Batch] | None = None,
-    penalty: Callable[[Forward, Batch], Any] | None = None,
+    penalty: Callable[[Forward, Batch], Scalar] | None = None,
     train_interventions: float | None = None,
     axis_name: str | None = None,
     remat: bool = False,
@@ -74,17 +75,17 @@ def make_trainer(
     if train_interventions is None:
         train_interventions = model.bottleneck.train_interventions
 
-    def corrections(key: jax.Array, truth: Any) -> jax.Array | None:
+    def corrections(key: jax.Array, truth: jax.Array | None) -> jax.Array | None:
         if not train_interventions or truth is None:
             return None
         places = model.schema.attribute_of(truth.shape[-1])
         chosen = jax.random.bernoulli(key, train_interventions, (len(truth), places.max() + 1))
         return jnp.where(chosen[:, places], truth, jnp.nan)
 
-    def mean_over_shards(tree: Any) -> Any:
+    def mean_over_shards(tree: PyTree) -> PyTree:
         return tree if axis_name is None else lax.pmean(tree, axis_name)
 
-    def init(key: jax.Array, inputs: Any, variables: Variables | None = None) -> State:
+    def init(key: jax.Array, inputs: PyTree, variables: Variables | None = None) -> State:
         variables = merge(model.init(jax.random.fold_in(key, 0), inputs), variables or {})
         return State(variables, optimizer.init(variables["params"]), key, jnp.zeros((), jnp.int32))
 
@@ -96,7 +97,7 @@ def make_trainer(
         batch = batch if augment is None else augment(augment_key, batch)
         params = state.variables["params"]
 
-        def objective(params: Any) -> tuple[jax.Array, Variables]:
+        def objective(params: PyTree) -> tuple[jax.Array, Variables]:
             outputs, updated = model.apply(
                 {**state.variables, "params": params},
                 batch.inputs,
@@ -108,7 +109,9 @@ def make_trainer(
             )
             value = loss(outputs, batch)
             if penalty is not None:
-                forward: Any = functools.partial(model.apply, {**state.variables, "params": params})
+                forward = functools.partial(
+                    outputs_of, model, {**state.variables, "params": params}
+                )
                 value += penalty(forward, batch)
             return mean_over_shards(value), dict(updated)
 
@@ -132,7 +135,7 @@ def make_trainer(
     return Trainer(init, step)
 
 
-def merge(first: Mapping[str, Any], second: Mapping[str, Any]) -> Variables:
+def merge(first: Mapping[str, PyTree], second: Mapping[str, PyTree]) -> Variables:
     """Both nested dictionaries in one. Where both have a leaf, the second's stands."""
     merged = dict(first)
     for name, value in second.items():

@@ -12,8 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
 from cbm_jax.encoders.layers import AS_PYTORCH
+from cbm_jax.ops.types import ArrayT
 
 
 class Features(NamedTuple):
@@ -71,7 +73,7 @@ class Backbone(nn.Module):
 
     outputs: int
     depths: Sequence[int]
-    dtype: Any = None
+    dtype: DTypeLike | None = None
     head: Head = POOLED
     padding: int = 0
     last_layer: ClassVar[str]
@@ -81,7 +83,12 @@ class Backbone(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, train: bool = False, *, seen: Any = None, give: str = "outputs"
+        self,
+        x: jax.Array,
+        train: bool = False,
+        *,
+        seen: jax.Array | None = None,
+        give: str = "outputs",
     ) -> Any:
         """`seen` says which squares to look at.
 
@@ -94,7 +101,7 @@ class Backbone(nn.Module):
             return features
         if not self.outputs:
             return features.pooled
-        head: Any = self.head.module(self.outputs, name=self.last_layer)
+        head = self.head.module(self.outputs, name=self.last_layer)
         return _read(head, features, give)
 
 
@@ -108,7 +115,7 @@ class HeadAlone(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, give: str = "outputs") -> Any:
-        head: Any = self.head.module(self.outputs, name=self.layer)
+        head = self.head.module(self.outputs, name=self.layer)
         features = unpacked(x, self.shape)
         return _read(head, features, give)
 
@@ -132,7 +139,7 @@ def packed(features: Features) -> jax.Array:
     return jnp.concatenate([pooled[:, None], grid], 1)
 
 
-def unpacked(x: Any, shape: tuple[int, int]) -> Features:
+def unpacked(x: jax.Array, shape: tuple[int, int]) -> Features:
     """The inverse of `packed`. An array of `(batch, width)` is the pooled features alone."""
     if x.ndim == 2:
         return Features(x)
@@ -140,11 +147,11 @@ def unpacked(x: Any, shape: tuple[int, int]) -> Features:
     return Features(x[:, 0].astype(np.float32), grid.astype(np.float32), grid[..., 0] != 0)
 
 
-def unpadded(x: Any, side: int) -> Any:
+def unpadded(x: ArrayT, side: int) -> ArrayT:
     """`(batch, rows, columns)`: the squares of this side that are not padding, which is zero."""
     filled = (x != 0).any(-1)
 
-    def bands(lines: Any) -> Any:
+    def bands(lines: Any) -> ArrayT:
         found = lines[:, : lines.shape[1] // side * side].reshape(len(x), -1, side).any(2)
         return found | ~found.any(1, keepdims=True)  # A blank image is seen whole.
 

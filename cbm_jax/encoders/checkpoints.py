@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -14,9 +14,10 @@ import safetensors
 from cbm_jax.config.hub import file_and_key, weight_files
 from data_pipelines.errors import InputError, import_extra, listing
 
+T = TypeVar("T")
 StateDict = dict[str, np.ndarray]
 _WRAPPERS = re.compile(r"(^|(?<=\.))((module|_orig_mod)\.)+")  # DataParallel and torch.compile
-_SAFETENSORS_TYPES: dict[str, Any] = {
+_SAFETENSORS_TYPES: dict[str, type | str] = {
     "BOOL": np.bool_,
     "BF16": ml_dtypes.bfloat16,
     "F8_E4M3": ml_dtypes.float8_e4m3fn,
@@ -108,7 +109,9 @@ def _read_torch(path: Path) -> StateDict:
     return {name: tensor.detach().float().numpy() for name, tensor in found.items()}
 
 
-def _state_dicts(saved: Any, tensor_type: type, seen: dict[int, Any]) -> dict[str, Any]:
+def _state_dicts(
+    saved: object, tensor_type: type[T], seen: dict[int, dict[str, T]]
+) -> dict[str, T]:
     """The tensors of every state dict and module in `saved`, however deep, under dotted names.
 
     Other tensors, such as an optimiser's moments or the best loss so far, are left out.

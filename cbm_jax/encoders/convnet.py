@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import flax.linen as nn
 import jax
+from jax.typing import DTypeLike
 
 from cbm_jax.encoders.entry import EncoderEntry
 from cbm_jax.encoders.layers import LAST_RELU, Conv, dense, halve, last_relu, norm_relu_pool
@@ -16,7 +15,7 @@ class ConvNet(nn.Module):
     """Four convolutions, and the mean of the last over all positions."""
 
     outputs: int
-    dtype: Any = None
+    dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 from jax.ad_checkpoint import checkpoint_name
+from jax.typing import DTypeLike
 
 from cbm_jax.encoders.backbone import Backbone, Features, of_grid
-from cbm_jax.encoders.entry import EncoderEntry, Rename
+from cbm_jax.encoders.entry import EncoderEntry, Fields, Rename
 from cbm_jax.encoders.layers import CONV_OUTPUT, Patches
 from cbm_jax.encoders.transformer import SMALL_NORMAL, Mlp, layer_norm, widened
 from cbm_jax.ops import conv2d
@@ -28,7 +29,7 @@ class _Depthwise(nn.Module):
 
 
 class _Block(nn.Module):
-    dtype: Any = None
+    dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -74,7 +75,7 @@ _TRANSFORMERS = (
 )
 
 
-def _fields_from(config: Mapping[str, Any]) -> dict[str, Any]:
+def _fields_from(config: Mapping[str, Any]) -> Fields:
     if "depths" not in config:
         return {}
     return {"depths": tuple(config["depths"]), "width": config.get("hidden_sizes", [96])[0]}

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from cbm_jax.encoders.entry import EncoderEntry, Rename
 from cbm_jax.encoders.vit import VIT_NAMES, VisionTransformer, adapt, fields_from
 
 
 def _entry(width: int, weights: str) -> EncoderEntry:
-    sizes: dict[str, Any] = {"depths": (12,), "width": width, "heads": width // 64, "patch": 14}
     return EncoderEntry(
-        functools.partial(VisionTransformer, layer_scale=True, **sizes),
+        functools.partial(
+            VisionTransformer,
+            layer_scale=True,
+            depths=(12,),
+            width=width,
+            heads=width // 64,
+            patch=14,
+        ),
         VisionTransformer.last_layer,
         "blocks.11/norm1",
         smallest_image=14,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import numpy as np
+from jax.typing import DTypeLike
 
 from cbm_jax.config.families import FAMILIES, described
 from cbm_jax.encoders.backbone import Head
@@ -18,7 +19,9 @@ from cbm_jax.registry import ENCODERS, HEADS
 from data_pipelines.errors import InputError, suggestion
 
 Colour = tuple[float, float, float]
-Adapt = Callable[[StateDict, nn.Module, tuple[int, int] | None], tuple[StateDict, dict[str, Any]]]
+Field = bool | int | float | tuple[int, ...]
+Fields = dict[str, Field]  # Some of a module's attributes.
+Adapt = Callable[[StateDict, nn.Module, tuple[int, int] | None], tuple[StateDict, Fields]]
 _SAME = {"global": "pooled", "local": "patches", "pooled": "global", "patches": "local"}
 
 
@@ -33,7 +36,7 @@ class Rename(NamedTuple):
 class Configured(NamedTuple):
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    fields: tuple[tuple[str, Any], ...]  # Those of the module that are not as usual.
+    fields: tuple[tuple[str, Field], ...]  # Those of the module that are not as usual.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -80,7 +83,7 @@ class EncoderEntry:
     one_by_one: bool = False
     renames: tuple[Rename, ...] = ()
     adapt: Adapt = lambda tensors, module, image_size: (tensors, {})
-    fields_from: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda config: (
+    fields_from: Callable[[Mapping[str, Any]], Fields] = lambda config: (
         {"depths": tuple(config["depths"])} if "depths" in config else {}
     )
     given: bool = False
@@ -116,7 +119,12 @@ class EncoderEntry:
         return Configured(mean, std, tuple(sorted(fields.items())))
 
     def build(
-        self, outputs: int, *, head: str | Head | None = None, dtype: Any = None, **fields: Any
+        self,
+        outputs: int,
+        *,
+        head: str | Head | None = None,
+        dtype: DTypeLike | None = None,
+        **fields: object,
     ) -> nn.Module:
         """With `outputs=0`, a published encoder gives its pooled features.
 
@@ -126,9 +134,9 @@ class EncoderEntry:
             fields["head"] = self.head_called(head)
         return self.module(outputs, dtype=dtype, **fields)
 
-    def head_called(self, head: str | Head | None) -> Any:
+    def head_called(self, head: str | Head | None) -> Head | str:
         """A published encoder's `Head`, or the name of another's own."""
-        known: Any = HEADS if self.is_backbone else self.heads
+        known: Mapping[str, object] = HEADS if self.is_backbone else self.heads
         if not isinstance(head, str | None) and self.is_backbone:
             return head
         name = "pooled" if head is None else head

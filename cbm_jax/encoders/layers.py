@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
+from jax.typing import DTypeLike
 
 from cbm_jax.ops import conv2d, max_pool
 from cbm_jax.ops.precision import activation_type
+from cbm_jax.ops.types import Scalar
 
 CONV_OUTPUT = "conv_output"  # What rematerialisation keeps.
 LAST_RELU = "last_relu"
@@ -99,7 +100,7 @@ class BatchNorm(nn.Module):
         x: jax.Array,
         train: bool,
         max_pool: Pool | None = None,
-        offset: Any = 0,
+        offset: Scalar = 0,
         taken: Moments | None = None,
     ) -> jax.Array:
         channels, axes = x.shape[-1:], tuple(range(x.ndim - 1))
@@ -135,7 +136,7 @@ def norm_relu_pool(
     name: str,
     train: bool,
     max_pool: Pool | None = None,
-    offset: Any = 0,
+    offset: Scalar = 0,
     relu: Callable[[jax.Array], jax.Array] = nn.relu,
 ) -> jax.Array:
     """Batch norm, ReLU and max pool. Training takes them in a cheaper order, to the same effect."""
@@ -145,7 +146,7 @@ def norm_relu_pool(
     return max_pool(x) if max_pool else x
 
 
-def dense(features: int, name: str, dtype: Any = None, bias: float = 0.0) -> nn.Dense:
+def dense(features: int, name: str, dtype: DTypeLike | None = None, bias: float = 0.0) -> nn.Dense:
     """A dense layer whose weights start as PyTorch's do."""
     constant, dtype = nn.initializers.constant(bias), activation_type(dtype)
     return nn.Dense(features, dtype=dtype, kernel_init=AS_PYTORCH, bias_init=constant, name=name)

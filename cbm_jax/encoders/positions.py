@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 import numpy as np
+
+from cbm_jax.ops.types import Array
 
 Grid = tuple[int, int]
 
@@ -25,7 +24,7 @@ def _bicubic(old: int, new: int, antialias: bool) -> np.ndarray:
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
-def resample(table: Any, old: Grid, new: Grid, antialias: bool) -> jax.Array:
+def resample(table: Array, old: Grid, new: Grid, antialias: bool) -> Array:
     """`table` is `(1, tokens, width)`. Tokens before the patches, such as the class's, are kept.
 
     timm resamples with `antialias`, and transformers without.

@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 
 from cbm_jax.encoders.backbone import Backbone, Features, of_grid
-from cbm_jax.encoders.entry import EncoderEntry, Rename
+from cbm_jax.encoders.entry import EncoderEntry, Fields, Rename
 from cbm_jax.encoders.layers import (
     BatchNorm,
     Conv,
@@ -52,7 +52,7 @@ class ResNet(Backbone):
             return nn.relu(x + y)
 
 
-def _fields_from(config: Mapping[str, Any]) -> dict[str, Any]:
+def _fields_from(config: Mapping[str, Any]) -> Fields:
     strides = config.get("downsample_in_bottleneck") or config.get("downsample_in_first_stage")
     if strides or config.get("hidden_act", "relu") != "relu":
         raise InputError("This ResNet has other strides or activations than torchvision's.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 
 from cbm_jax.encoders import vit
 from cbm_jax.encoders.checkpoints import StateDict
-from cbm_jax.encoders.entry import EncoderEntry, Rename
+from cbm_jax.encoders.entry import EncoderEntry, Fields, Rename
 from cbm_jax.encoders.transformer import SMALL_NORMAL, Mlp, attend, layer_norm, linear, widened
 
 
@@ -36,8 +36,8 @@ class SiglipImage(vit.VisionTransformer):
 
 
 def _adapt(
-    tensors: StateDict, module: Any, image_size: tuple[int, int] | None
-) -> tuple[StateDict, dict[str, Any]]:
+    tensors: StateDict, module: nn.Module, image_size: tuple[int, int] | None
+) -> tuple[StateDict, Fields]:
     tensors, options = vit.adapt(tensors, module, image_size, timm={"tanh_gelu": False})
     for kind in ("weight", "bias"):
         if (joined := tensors.pop(f"attn_pool.in_proj_{kind}", None)) is not None:

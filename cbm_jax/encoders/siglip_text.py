@@ -6,8 +6,7 @@ import dataclasses
 import functools
 import json
 import string
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import flax.linen as nn
 import jax
@@ -22,6 +21,7 @@ from cbm_jax.encoders.transformer import SMALL_NORMAL, Block, layer_norm, linear
 from cbm_jax.encoders.vit import BLOCK_NAMES, join_projections
 from cbm_jax.encoders.weights import find_network, respelled, to_variables, variable_shapes
 from cbm_jax.ops.compiling import usual_precision
+from cbm_jax.ops.types import PyTree
 from data_pipelines.errors import InputError, import_extra
 from data_pipelines.files import read_json
 from data_pipelines.progress import progress_bar
@@ -117,7 +117,9 @@ def _tokenizer(repository: str, length: int) -> Tokenize:
     return tokenize
 
 
-def _image_tower(tensors: StateDict, config: dict[str, Any], source: str) -> jax.tree_util.Partial:
+def _image_tower(
+    tensors: StateDict, config: Mapping[str, int], source: str
+) -> jax.tree_util.Partial:
     module = functools.partial(
         SIGLIP_BASE.module,
         depths=(config["num_hidden_layers"],),
@@ -128,7 +130,7 @@ def _image_tower(tensors: StateDict, config: dict[str, Any], source: str) -> jax
     entry, size = dataclasses.replace(SIGLIP_BASE, module=module), (config["image_size"],) * 2
     tower, tensors = entry.build(0), find_network(tensors, entry, source, image_size=size)
 
-    def apply(variables: Any, images: jax.Array) -> Any:
+    def apply(variables: PyTree, images: jax.Array) -> PyTree:
         x = jax.image.resize(images / 255, (len(images), *size, 3), "cubic").clip(0, 1)
         return tower.apply(variables, (x - np.array([[[entry.mean]]])) / np.array([[[entry.std]]]))
 
@@ -136,7 +138,9 @@ def _image_tower(tensors: StateDict, config: dict[str, Any], source: str) -> jax
     return jax.tree_util.Partial(apply, jax.device_put(variables))
 
 
-def _text_tower(tensors: StateDict, config: dict[str, Any], source: str) -> jax.tree_util.Partial:
+def _text_tower(
+    tensors: StateDict, config: Mapping[str, int], source: str
+) -> jax.tree_util.Partial:
     sizes = "hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size"
     tower = SiglipText(*(config[name] for name in sizes))
     tokens = np.zeros((1, config["max_position_embeddings"]), np.int32)

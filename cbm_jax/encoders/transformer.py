@@ -7,13 +7,13 @@ softmax and the residual sums stay in float32, as under PyTorch's autocast.
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
+from jax.typing import DTypeLike
 
 from cbm_jax.encoders.layers import CONV_OUTPUT
 from cbm_jax.ops.precision import dense_options
@@ -21,7 +21,7 @@ from cbm_jax.ops.precision import dense_options
 SMALL_NORMAL = nn.initializers.truncated_normal(0.02)
 
 
-def linear(features: int, *, dtype: Any = None, name: str) -> nn.Dense:
+def linear(features: int, *, dtype: DTypeLike | None = None, name: str) -> nn.Dense:
     return nn.Dense(features, kernel_init=SMALL_NORMAL, name=name, **dense_options(dtype))
 
 
@@ -35,7 +35,7 @@ def layer_norm(x: jax.Array, name: str, epsilon: float = 1e-6) -> jax.Array:
 
 
 def attend(
-    query: jax.Array, key: jax.Array, value: jax.Array, heads: int, seen: Any = None
+    query: jax.Array, key: jax.Array, value: jax.Array, heads: int, seen: jax.Array | None = None
 ) -> jax.Array:
     """Softmax attention between arrays of `(batch, tokens, width)`, to the keys that are `seen`."""
     q, k, v = (a.reshape(*a.shape[:2], heads, -1) for a in (query, key, value))
@@ -51,7 +51,7 @@ def attend(
 class Mlp(nn.Module):
     """With no `hidden` width, it is four times the input's. A `gated` one is SwiGLU."""
 
-    dtype: Any = None
+    dtype: DTypeLike | None = None
     tanh_gelu: bool = False
     hidden: int = 0
     gated: bool = False
@@ -69,7 +69,7 @@ class Mlp(nn.Module):
 
 class Block(nn.Module):
     heads: int
-    dtype: Any = None
+    dtype: DTypeLike | None = None
     epsilon: float = 1e-6
     tanh_gelu: bool = False
     layer_scale: bool = False
@@ -77,7 +77,9 @@ class Block(nn.Module):
     gated: bool = False
 
     @nn.compact
-    def __call__(self, x: jax.Array, only: slice = slice(None), seen: Any = None) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, only: slice = slice(None), seen: jax.Array | None = None
+    ) -> jax.Array:
         """Computes `only` these tokens, which still attend to all that are `seen`."""
         width = x.shape[-1]
         y = layer_norm(x, "norm1", self.epsilon)

@@ -18,32 +18,32 @@ from typing import IO, Any
 import torch
 
 
-class Inert(dict[Any, Any]):
+class Inert(dict[object, object]):
     """Stands for any object, class or function. It keeps attributes and items, as a dictionary."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
-    def __init__(self, *_: Any, **__: Any) -> None:
+    def __init__(self, *_: object, **__: object) -> None:
         pass
 
-    def __call__(self, *_: Any) -> Inert:
+    def __call__(self, *_: object) -> Inert:
         return Inert()
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         if isinstance(state, dict):
             self.update(state)
 
-    def append(self, _: Any) -> None:
+    def append(self, _: object) -> None:
         pass
 
     extend = add = append
 
 
-def _tensor_itself(tensor: Any, *_: Any) -> Any:
+def _tensor_itself(tensor: object, *_: object) -> object:
     return tensor
 
 
-_MAKERS: dict[str, Callable[..., Any]] = {
+_MAKERS: dict[str, Callable[..., object]] = {
     "torch._utils._rebuild_tensor": torch._utils._rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
     "torch._utils._rebuild_tensor_v3": torch._utils._rebuild_tensor_v3,
@@ -57,7 +57,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
 
 
 class Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if maker := _MAKERS.get(f"{module}.{name}"):
             return lambda *arguments: maker(*arguments)  # A pickle can set attributes on this.
         if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
@@ -66,18 +66,18 @@ class Unpickler(pickle.Unpickler):
             return types.SimpleNamespace(dtype=torch.uint8)
         return Inert
 
-    def load(self) -> Any:
+    def load(self) -> object:
         """PyTorch is asked for storages only: for a module's class, it may write a file."""
         if storage := getattr(self, "persistent_load", None):
             self.persistent_load = lambda key: storage(key) if key[0] == "storage" else Inert  # type: ignore[method-assign]
         return super().load()
 
 
-def load(file: IO[bytes], **options: Any) -> Any:
+def load(file: IO[bytes], **options: Any) -> object:
     return Unpickler(file, **options).load()
 
 
-def read_checkpoint(path: Path) -> Any:
+def read_checkpoint(path: Path) -> object:
     """PyTorch's safe mode goes first, as it also refuses the formats that hold code."""
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         try:

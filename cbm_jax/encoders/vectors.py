@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from cbm_jax.encoders.backbone import Backbone, Features, of_grid
 from cbm_jax.encoders.entry import EncoderEntry
@@ -19,7 +20,7 @@ class Perceptron(nn.Module):
 
     outputs: int
     hidden: tuple[int, ...] = ()
-    dtype: Any = None
+    dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from cbm_jax.encoders.backbone import Backbone, Features
 from cbm_jax.encoders.checkpoints import StateDict
-from cbm_jax.encoders.entry import EncoderEntry, Rename
+from cbm_jax.encoders.entry import EncoderEntry, Fields, Rename
 from cbm_jax.encoders.layers import Patches
 from cbm_jax.encoders.positions import Grid, resample
 from cbm_jax.encoders.transformer import SMALL_NORMAL, Block, layer_norm, widened
@@ -123,12 +123,14 @@ def join_projections(tensors: StateDict) -> StateDict:
 
 
 def adapt(
-    tensors: StateDict, module: Any, image_size: tuple[int, int] | None, **as_in: dict[str, Any]
-) -> tuple[StateDict, dict[str, Any]]:
+    tensors: StateDict, module: nn.Module, image_size: tuple[int, int] | None, **as_in: Fields
+) -> tuple[StateDict, Fields]:
     """An `Adapt`. `as_in` gives attributes that differ in `timm=` or `transformers=`."""
     tensors, is_timm = join_projections(tensors), _FROM_TRANSFORMERS not in tensors
     antialias = is_timm or "reg_token" in tensors
-    options = {"antialias": antialias} | as_in.get("timm" if is_timm else "transformers", {})
+    options: Fields = {"antialias": antialias} | as_in.get(
+        "timm" if is_timm else "transformers", {}
+    )
     table = tensors.pop("pos_embed" if is_timm else _FROM_TRANSFORMERS, None)
     if table is None:
         return tensors, options
@@ -153,7 +155,7 @@ def adapt(
     return tensors, options
 
 
-def fields_from(config: Mapping[str, Any]) -> dict[str, Any]:
+def fields_from(config: Mapping[str, Any]) -> Fields:
     fields = {ours: config[theirs] for theirs, ours in _FIELDS.items() if theirs in config}
     if "num_hidden_layers" in config:
         fields["depths"] = (config["num_hidden_layers"],)

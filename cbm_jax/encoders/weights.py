@@ -10,14 +10,16 @@ import flax.linen as nn
 import jax
 import numpy as np
 from flax import traverse_util
+from jax.typing import DTypeLike
 
 from cbm_jax.encoders.checkpoints import StateDict, read_state_dict, under
 from cbm_jax.encoders.entry import EncoderEntry, Rename
 from cbm_jax.ops.compiling import usual_precision
+from cbm_jax.ops.types import PyTree
 from data_pipelines.errors import InputError, listing
 from data_pipelines.progress import log
 
-Variables = dict[str, Any]
+Variables = dict[str, PyTree]
 METADATA_KEY = "cbm_jax"  # Marks one of our exports, which holds a whole model.
 _NAMES = {
     "kernel": "weight",
@@ -47,13 +49,15 @@ def find_network(
     return {encoder_prefix + name: tensor for name, tensor in encoder.items()} | others
 
 
-def load_encoder(entry: EncoderEntry, source: str, dtype: Any = None) -> jax.tree_util.Partial:
+def load_encoder(
+    entry: EncoderEntry, source: str, dtype: DTypeLike | None = None
+) -> jax.tree_util.Partial:
     """A file's network, for images of any size. If it has no last layer, it gives features."""
     entry = entry.with_fields(fields := entry.configured(source).fields)
     tensors = _locate(read_state_dict(source)[0], entry, source, "")
     tensors, options = entry.adapt(tensors, entry.build(0), None)
-    options |= dict(fields) | {"dtype": dtype}
-    module = entry.build(len(tensors.get(f"{entry.last_layer}.weight", ()))).clone(**options)
+    changed: dict[str, Any] = {**options, **dict(fields), "dtype": dtype}
+    module = entry.build(len(tensors.get(f"{entry.last_layer}.weight", ()))).clone(**changed)
     variables = to_variables(tensors, variable_shapes(module), source)
     return jax.tree_util.Partial(usual_precision()(module.apply), jax.device_put(variables))
 
@@ -190,7 +194,7 @@ def to_variables(
     return traverse_util.unflatten_dict(variables)
 
 
-def to_state_dict(variables: Mapping[str, Any]) -> StateDict:
+def to_state_dict(variables: Mapping[str, PyTree]) -> StateDict:
     tensors = {}
     for path, leaf in traverse_util.flatten_dict(variables).items():
         array = np.asarray(leaf)

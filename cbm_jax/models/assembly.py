@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import flax
 import flax.linen as nn
 import jax
@@ -14,9 +12,11 @@ from cbm_jax import core
 from cbm_jax.config.fields import CUSTOM
 from cbm_jax.config.plan import Architecture
 from cbm_jax.core.model import Variables
+from cbm_jax.encoders.backbone import Head
 from cbm_jax.encoders.entry import EncoderEntry
 from cbm_jax.encoders.weights import pretrained_variables
 from cbm_jax.models.own import OwnParts
+from cbm_jax.ops.types import ArrayT
 from cbm_jax.registry import BOTTLENECKS, ENCODERS, PREDICTORS, TASKS
 from data_pipelines.errors import InputError
 
@@ -55,7 +55,9 @@ def number_types(architecture: Architecture) -> list[tuple[int, core.Continuous]
     return [(j, core.Continuous(mean, std)) for j, mean, std in architecture.scales]
 
 
-def built_in_encoder(architecture: Architecture, outputs: int, head: Any = None) -> nn.Module:
+def built_in_encoder(
+    architecture: Architecture, outputs: int, head: Head | str | None = None
+) -> nn.Module:
     """`head` is needed only if it is the user's own, and there are outputs."""
     dtype = None if architecture.precision == "float32" else jnp.dtype(architecture.precision)
     entry = entry_of(architecture)
@@ -80,7 +82,7 @@ def of_encoder(variables: Variables) -> Variables:
     return {kind: tree["encoder"] for kind, tree in variables.items() if "encoder" in tree}
 
 
-def normalise(x: Any, architecture: Architecture) -> Any:
+def normalise(x: ArrayT, architecture: Architecture) -> ArrayT:
     """Takes NHWC pixels from 0 to 1, or vectors, to what the encoder expects. Padding becomes 0."""
     mean, std = architecture.mean, architecture.std
     if len(set(mean)) == len(set(std)) == 1:

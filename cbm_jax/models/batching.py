@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -14,9 +13,11 @@ import numpy as np
 from jax import lax
 
 from cbm_jax.config.plan import Architecture
+from cbm_jax.models.feature_store import StoredFeatures
 from cbm_jax.ops.agreement import is_out_of_memory
 from cbm_jax.ops.stacking import Stack
 from cbm_jax.ops.threads import in_threads, stopping_point
+from cbm_jax.ops.types import PyTree
 from data_pipelines.limits import host_memory
 
 _PIXELS_AT_ONCE = 2**17
@@ -49,10 +50,10 @@ def map_batch_size(network: nn.Module, architecture: Architecture) -> int:
 
 
 @functools.lru_cache(16)
-def _activations(network: Any, shape: tuple[int, ...]) -> int:
+def _activations(network: nn.Module, shape: tuple[int, ...]) -> int:
     """The bytes that one more input adds to what a backward pass needs."""
 
-    def kept(inputs: jax.Array) -> Any:
+    def kept(inputs: jax.Array) -> PyTree:
         variables = network.init(jax.random.key(0), inputs)
         return jax.vjp(functools.partial(network.apply, variables), inputs)[1]
 
@@ -66,11 +67,13 @@ def batches_a_call() -> int:
     return 6 if jax.default_backend() == "cpu" else 1
 
 
-def in_batches(function: Any, size: int, *arrays: np.ndarray, threads: int = 1) -> Any:
+def in_batches(
+    function: Callable[..., PyTree], size: int, *arrays: np.ndarray, threads: int = 1
+) -> PyTree:
     """Calls `function` on batches of exactly `size` rows, so that it compiles once."""
     count = len(arrays[0])
 
-    def batch(first: int) -> Any:
+    def batch(first: int) -> PyTree:
         rows = np.arange(first, first + size).clip(max=count - 1)
         return jax.device_get(function(*(array[rows] for array in arrays)))
 
@@ -78,7 +81,9 @@ def in_batches(function: Any, size: int, *arrays: np.ndarray, threads: int = 1) 
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
 
-def in_calls(program: Callable[..., jax.Array], size: int, *arrays: Any) -> np.ndarray:
+def in_calls(
+    program: Callable[..., jax.Array], size: int, *arrays: np.ndarray | StoredFeatures
+) -> np.ndarray:
     """`(members, rows, ...)` from `program(batches, *arrays)`, which calls `over_batches`.
 
     The batches are halved if the device runs out of memory.
@@ -91,7 +96,9 @@ def in_calls(program: Callable[..., jax.Array], size: int, *arrays: Any) -> np.n
     return in_calls(program, size // 2, *arrays)
 
 
-def _in_calls(program: Callable[..., jax.Array], size: int, *arrays: Any) -> np.ndarray:
+def _in_calls(
+    program: Callable[..., jax.Array], size: int, *arrays: np.ndarray | StoredFeatures
+) -> np.ndarray:
     count, step, parts = len(arrays[0]), batches_a_call() * size, []
     for first in range(0, count, step):
         stopping_point()
@@ -103,11 +110,11 @@ def _in_calls(program: Callable[..., jax.Array], size: int, *arrays: Any) -> np.
 
 
 def over_batches(
-    function: Callable[..., jax.Array], stack: Stack, batches: Any, *arrays: jax.Array
+    function: Callable[..., jax.Array], stack: Stack, batches: jax.Array | int, *arrays: jax.Array
 ) -> jax.Array:
     """`function(member, *batch)` for each member, and the first `batches` of `arrays`."""
 
-    def one(member: Any) -> jax.Array:
+    def one(member: PyTree) -> jax.Array:
         batch = jax.jit(lambda i: function(member, *(array[i] for array in arrays)))
         shape = batch.eval_shape(jnp.int32(0))
         empty = jnp.zeros((len(arrays[0]), *shape.shape), shape.dtype)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +16,7 @@ from cbm_jax.core.model import Variables
 from cbm_jax.core.schema import Schema
 from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.stacking import Stack
+from cbm_jax.ops.types import Array, PyTree
 from cbm_jax.registry import TASKS
 from data_pipelines.errors import InputError
 
@@ -27,7 +27,7 @@ class Decoder:
 
     network: core.CBM  # with no encoder
     variables: Variables
-    levels: Any = None
+    levels: Array | None = None
 
     @property
     def schema(self) -> Schema:
@@ -84,7 +84,12 @@ class Decoder:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 @usual_precision()
 def _output(
-    network: core.CBM, output: str, variables: Variables, levels: Any, x: Any, corrections: Any
+    network: core.CBM,
+    output: str,
+    variables: Variables,
+    levels: Array | None,
+    x: Array,
+    corrections: Array | None,
 ) -> jax.Array:
     return getattr(network.apply(variables, x, corrections=corrections, levels=levels), output)
 
@@ -106,7 +111,7 @@ def corrected_scores(
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _scores(network: core.CBM, turns: int, stack: Stack, labels: jax.Array) -> jax.Array:
-    def one(member: Any) -> jax.Array:
+    def one(member: PyTree) -> jax.Array:
         (variables, levels, encoded, said, turn), kind = member, network.task_type
 
         def after(done: jax.Array) -> jax.Array:

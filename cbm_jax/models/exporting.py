@@ -6,7 +6,6 @@ import dataclasses
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -18,6 +17,7 @@ from cbm_jax.core.model import Variables
 from cbm_jax.encoders.weights import METADATA_KEY, to_state_dict
 from cbm_jax.models.blueprint import Blueprint
 from cbm_jax.models.own import fields_of
+from cbm_jax.ops.types import Array
 from cbm_jax.registry import BOTTLENECKS, ENCODERS
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic
@@ -26,7 +26,7 @@ FORMAT = 3
 
 
 def export_model(
-    blueprint: Blueprint, variables: Variables, levels: Any, path: str | os.PathLike[str]
+    blueprint: Blueprint, variables: Variables, levels: Array | None, path: str | os.PathLike[str]
 ) -> None:
     network, architecture = blueprint.network, blueprint.architecture
     kinds = [name for name in BOTTLENECKS if type(BOTTLENECKS[name]) is type(network.bottleneck)]

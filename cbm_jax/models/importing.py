@@ -6,10 +6,10 @@ import dataclasses
 import json
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
 from cbm_jax.config.plan import USUAL, Architecture
@@ -30,6 +30,7 @@ from cbm_jax.models.blueprint import Blueprint
 from cbm_jax.models.exporting import FORMAT
 from cbm_jax.models.model import Model
 from cbm_jax.models.own import OwnParts
+from cbm_jax.ops.types import Array
 from cbm_jax.registry import BOTTLENECKS, ENCODERS
 from data_pipelines.categorical import exclusive_groups
 from data_pipelines.errors import InputError, check_format, listing, suggestion
@@ -76,8 +77,8 @@ def import_weights(
 
 
 def import_encoder(
-    encoder: str, weights: str | os.PathLike[str], dtype: Any = None
-) -> Callable[[Any], jax.Array]:
+    encoder: str, weights: str | os.PathLike[str], dtype: DTypeLike | None = None
+) -> Callable[[Array], jax.Array]:
     """Loads a torchvision or timm network, such as an ImageNet classifier.
 
     Args:

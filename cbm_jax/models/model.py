@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from cbm_jax import core
+from cbm_jax.config.plan import Architecture
 from cbm_jax.core.bottlenecks import takes_only_logits
-from cbm_jax.core.model import Variables
+from cbm_jax.core.model import Variables, outputs_of
 from cbm_jax.encoders.backbone import Backbone
 from cbm_jax.metrics.checks import class_labels
 from cbm_jax.metrics.contributions import Contributions, concept_contributions
@@ -29,6 +30,7 @@ from cbm_jax.models.frozen import backbone_of, head_alone, without_backbone
 from cbm_jax.models.relevance import concept_relevance
 from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.stacking import Stack
+from cbm_jax.ops.types import Array
 from data_pipelines.arrays import as_images, as_patches, as_vectors
 from data_pipelines.errors import InputError
 from data_pipelines.images import prepare
@@ -36,6 +38,7 @@ from data_pipelines.images.decoding import as_shown
 from data_pipelines.schema import ConceptSchema, attribute_name
 
 Images = ArrayLike | Sequence[ArrayLike]
+_apply = usual_precision()(outputs_of)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Model:
     """
 
     variables: Variables
-    levels: Any  # For a logit bottleneck, the logits that stand for absent and present; or None.
+    levels: Array | None  # For a logit bottleneck, the logits that stand for absent and present.
     blueprint: Blueprint = dataclasses.field(metadata={"static": True})
 
     @property
@@ -303,7 +306,9 @@ def _through_heads(network: Any, give: str, stack: Stack, *batches: jax.Array) -
     return over_batches(one, stack, *batches)
 
 
-def _of_concepts(network: core.CBM, variables: Variables, scores: Any, seen: Any) -> jax.Array:
+def _of_concepts(
+    network: core.CBM, variables: Variables, scores: jax.Array, seen: jax.Array
+) -> jax.Array:
     """Takes the encoder's output at each patch through the bottleneck."""
     middle = network.clone(encoder=None, predictor=None)
     outputs = _apply(middle, variables, scores.reshape(-1, scores.shape[-1]))
@@ -311,15 +316,13 @@ def _of_concepts(network: core.CBM, variables: Variables, scores: Any, seen: Any
     return jnp.where(seen[..., None], logits, -jnp.inf)
 
 
-@usual_precision()
-def _apply(network: core.CBM, variables: Variables, x: jax.Array) -> core.Outputs:
-    outputs: Any = network.apply(variables, x)
-    return outputs
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _encode(
-    network: core.CBM, architecture: Any, stack: Stack, batches: jax.Array, images: jax.Array
+    network: core.CBM,
+    architecture: Architecture,
+    stack: Stack,
+    batches: jax.Array,
+    images: jax.Array,
 ) -> jax.Array:
     def one(variables: Variables, batch: jax.Array) -> jax.Array:
         return _apply(network, variables, preprocessed(batch, architecture)).concepts

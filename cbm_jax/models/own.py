@@ -71,7 +71,7 @@ def _hashable(value: Any) -> Any:
     return nn.FrozenDict(value) if isinstance(value, dict) else value
 
 
-def _signature(value: Any, depth: int) -> str:
+def _signature(value: object, depth: int) -> str:
     """Such as `Tempered(temperature=2.0)`: the same in every process, and free of defaults.
 
     It looks into functions that lie within each other to this `depth`.
@@ -95,7 +95,7 @@ def _signature(value: Any, depth: int) -> str:
     return name + _signature(held, depth - 1) if held else name
 
 
-def _held_by(function: Any) -> list[Any]:
+def _held_by(function: Any) -> list[object]:
     """A partial's arguments; or what a closure or a lambda holds, calls and has written in it."""
     if isinstance(function, functools.partial):
         return [function.func, *function.args, *sorted(function.keywords.items())]

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from cbm_jax import attribution, core
+from cbm_jax.core.model import Variables, outputs_of
 from cbm_jax.models.decoder import Decoder
 from cbm_jax.models.responses import owners
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _relevance(rule: str, predictor: Any, variables: Any, values: Any, classes: Any) -> jax.Array:
-    network: Any = core.CBM(None, core.Logit(), predictor)
-    explain = attribution.task_relevance(lambda x: network.apply(variables, x).task, rule)
+def _relevance(
+    rule: str,
+    predictor: Callable[..., jax.Array],
+    variables: Variables,
+    values: jax.Array,
+    classes: jax.Array,
+) -> jax.Array:
+    network = core.CBM(None, core.Logit(), predictor)
+    explain = attribution.task_relevance(lambda x: outputs_of(network, variables, x).task, rule)
     return explain(values, classes).relevance
 
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from cbm_jax.ops.types import Scalar
+
 L1_SHARE = 0.99
 _STRENGTHS = np.geomspace(1, 1e-3, 25)  # As shares of the least one that leaves no weight.
 _PATIENCE = 3  # The path ends after this many strengths with no gain on the validation split.
 _MOST_STEPS = 3000
 _LEAST_PRIOR = 1e-3  # In samples. A class that never occurs starts from a finite bias.
+# The steps in all and since a restart, the weights, the point ahead, and whether to go on.
+_Carry = tuple[Scalar, Scalar, jax.Array, jax.Array, jax.Array | bool]
 
 
 class Labelled(NamedTuple):
@@ -62,7 +66,7 @@ def elastic_net_path(train: Labelled, classes: int, tolerance: float = 0.01) -> 
     gram = (x.T @ x / len(x)).astype(np.float64)
     sizes = np.sqrt(np.diag(gram)).clip(min=1e-4)
     steps = 2 / np.linalg.eigvalsh(gram / np.outer(sizes, sizes))[-1] / sizes[:, None] ** 2
-    weights: Any = np.zeros((x.shape[1], classes), "f")
+    weights: np.ndarray = np.zeros((x.shape[1], classes), "f")
     weights[-1] = np.log((truth.sum(0) + _LEAST_PRIOR) / len(x))
 
     problem = jax.device_put((x, truth, steps.astype("f")))
@@ -74,12 +78,17 @@ def elastic_net_path(train: Labelled, classes: int, tolerance: float = 0.01) -> 
 
 @jax.jit
 def _solve(
-    weights: jax.Array, x: jax.Array, truth: jax.Array, steps: jax.Array, strength: Any, within: Any
+    weights: jax.Array,
+    x: jax.Array,
+    truth: jax.Array,
+    steps: jax.Array,
+    strength: Scalar,
+    within: Scalar,
 ) -> jax.Array:
     """FISTA (Beck and Teboulle, 2009), with the restarts of O'Donoghue and Candes (2015)."""
     shrink = (steps * strength).at[-1].set(0)
 
-    def step(carry: Any) -> Any:
+    def step(carry: _Carry) -> _Carry:
         count, run, weights, ahead, _ = carry
         with jax.default_matmul_precision("highest"):
             # Classes come first, since a softmax is slow along a short last axis.
@@ -92,7 +101,8 @@ def _solve(
         ahead = new + (run / (run + 3)).astype(new.dtype) * (new - weights)
         return count + 1, run, new, ahead, jnp.abs(residual).max() > within * strength
 
-    def unfinished(carry: Any) -> jax.Array:
+    def unfinished(carry: _Carry) -> jax.Array | bool:
         return carry[-1] & (carry[0] < _MOST_STEPS)
 
-    return jax.lax.while_loop(unfinished, step, (0, 0, weights, weights, True))[2]
+    start: _Carry = 0, 0, weights, weights, True
+    return jax.lax.while_loop(unfinished, step, start)[2]

@@ -7,10 +7,13 @@ import dataclasses
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from data_pipelines.buckets import in_bucket, upload
 from data_pipelines.errors import import_extra
+
+if TYPE_CHECKING:
+    from tensorboardX import SummaryWriter
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +47,7 @@ class TensorBoard(contextlib.ExitStack):
         super().__init__()
         self._library = import_extra("tensorboardX", "tensorboard", "--tensorboard")
         self._folder, self._order = folder, order
-        self._writers: dict[Path, Any] = {}
+        self._writers: dict[Path, SummaryWriter] = {}
 
     def __call__(self, epoch: Epoch) -> None:
         stage = self._folder / str(self._order.index(epoch.dataset)) / epoch.stage

@@ -6,14 +6,15 @@ import functools
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr
 
 from cbm_jax.models.assembly import built_in_encoder
 from cbm_jax.ops.compiling import usual_precision
-from cbm_jax.ops.versions import jaxprs_in_params
+from cbm_jax.ops.versions import jaxprs_in_params, type_of
 from cbm_jax.training.pipeline import Pipeline
 
 _EFFICIENCY = 0.6  # A network's rate, as a share of one large product's.
@@ -59,22 +60,22 @@ def _seconds(pipeline: Pipeline) -> tuple[float, float, float]:
     return one_pass, training, _SECONDS_A_REPORT + audit
 
 
-def _operations(network: Any, inputs: np.ndarray) -> float:
+def _operations(network: nn.Module, inputs: np.ndarray) -> float:
     """Of one forward pass."""
     variables = jax.eval_shape(network.init, jax.random.key(0), inputs)
     return _products(jax.make_jaxpr(network.apply)(variables, inputs).jaxpr)
 
 
-def _products(jaxpr: Any) -> float:
+def _products(jaxpr: Jaxpr) -> float:
     total = 0.0
     for equation in jaxpr.eqns:
         name, params = equation.primitive.name, equation.params
         if name == "dot_general":
-            shape, summed = equation.invars[0].aval.shape, params["dimension_numbers"][0][0]
-            total += 2 * equation.outvars[0].aval.size * math.prod(shape[i] for i in summed)
+            shape, summed = type_of(equation.invars[0]).shape, params["dimension_numbers"][0][0]
+            total += 2 * type_of(equation.outvars[0]).size * math.prod(shape[i] for i in summed)
         elif name == "conv_general_dilated":
-            kernel, out = equation.invars[1].aval, params["dimension_numbers"].rhs_spec[0]
-            total += 2 * equation.outvars[0].aval.size * kernel.size / kernel.shape[out]
+            kernel, out = type_of(equation.invars[1]), params["dimension_numbers"].rhs_spec[0]
+            total += 2 * type_of(equation.outvars[0]).size * kernel.size / kernel.shape[out]
         else:  # Of a choice between platforms, only one branch runs.
             inner = min(map(_products, jaxprs_in_params(params)), default=0)
             total += inner * params.get("length", 1)
@@ -85,7 +86,7 @@ def _products(jaxpr: Any) -> float:
 def _rate() -> float:
     """Operations a second."""
     side = 768 if jax.default_backend() == "cpu" else 8192
-    square: Callable[[Any], Any] = jax.jit(usual_precision()(lambda x: x @ x))
+    square: Callable[[jax.Array], jax.Array] = jax.jit(usual_precision()(lambda x: x @ x))
     x, best = jax.numpy.ones((side, side)), math.inf
     for _ in range(5):
         began = time.perf_counter()

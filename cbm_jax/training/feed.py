@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
     first: int
     steps: int
-    rows: Any  # (members, steps, batch): indices of samples
+    rows: jax.Array  # (members, steps, batch): indices of samples
     streamed: Any  # (members, steps, batch, ...), or None
     cutouts: Cutouts | None = None  # (members, steps, ...). Images are rows, unless streamed.
 

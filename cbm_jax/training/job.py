@@ -7,7 +7,6 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -48,7 +47,7 @@ class Job:
         data_settings: DataSettings,
         settings: TrainSettings,
         execution: ExecutionSettings,
-        choices: Sequence[Mapping[str, Any]] = ({},),
+        choices: Sequence[Mapping[str, float]] = ({},),
     ) -> None:
         folder.check_is_ours()
         begun = Begun(folder)
@@ -182,7 +181,7 @@ def _needing_weights() -> Iterator[None]:
 
 
 def _plan(
-    settings: TrainSettings, own: Dataset, other: Dataset, choices: Sequence[Mapping[str, Any]]
+    settings: TrainSettings, own: Dataset, other: Dataset, choices: Sequence[Mapping[str, float]]
 ) -> Experiment:
     sizes = [len(data.splits["train"]) for data in (own, other)]
     plan = plan_experiment(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,8 @@ from cbm_jax.metrics.accuracy import concept_auc
 from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.statistics import ratio
 from cbm_jax.training.setup import Setup
+
+_Counts = tuple[jax.Array, jax.Array, jax.Array | None]
 
 
 def judged(
@@ -42,10 +43,10 @@ def judged(
 @usual_precision()
 def _counts(
     setup: Setup, logits: Outputs, truth: Batch, numbers: Hyperparameters, ratios: jax.Array
-) -> Any:
+) -> _Counts:
     """Each member's loss, its samples with a wrong concept, and those with the right label."""
 
-    def one(own: Outputs, member: Hyperparameters) -> Any:
+    def one(own: Outputs, member: Hyperparameters) -> _Counts:
         present = own.schema.present(own.schema.probabilities(own.concepts))
         wrong = (present != (truth.concepts == 1)) & ~jnp.isnan(truth.concepts)
         wrong = own.schema.choose(jnp.zeros_like(wrong), wrong).any(1)

@@ -10,15 +10,17 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from cbm_jax.ops.agreement import fetch
 from cbm_jax.ops.threads import in_threads
+from cbm_jax.ops.types import PyTree
 from cbm_jax.training.layout import Layout
 
+T = TypeVar("T")
 _LANES_A_THREAD = 16  # With many, the threads finish together and the last lane wastes little.
 
 
@@ -39,7 +41,7 @@ class Lanes:
         """Those beyond the members hold copies of the last one, which are not trained."""
         return self.layout.padded(-(-self.members // self.size) * self.size)
 
-    def cut(self, tree: Any) -> list[Any]:
+    def cut(self, tree: T) -> list[T]:
         """Each lane's part of host arrays that have the members first."""
         if self.threads == 1:
             return [tree]
@@ -47,21 +49,21 @@ class Lanes:
         places = np.arange(self.places).clip(max=last).reshape(-1, self.size)
         return [jax.tree.map(operator.itemgetter(rows), tree) for rows in places]
 
-    def split(self, tree: Any) -> list[Any]:
+    def split(self, tree: PyTree) -> list[PyTree]:
         """As `cut`, and onto the devices."""
         return [self.layout.put(part) for part in self.cut(tree)]
 
-    def deal(self, tree: Any) -> list[Any]:
+    def deal(self, tree: PyTree) -> list[PyTree]:
         """As `split`, for arrays that are on the devices already."""
         return [tree] if self.threads == 1 else self.split(fetch(tree))
 
-    def map(self, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    def map(self, function: Callable[..., T], *columns: Iterable[object]) -> list[T]:
         """Calls `function` with each lane's entries, and waits for the devices."""
         return in_threads(
             self.threads, lambda *own: jax.block_until_ready(function(*own)), *columns
         )
 
-    def join(self, parts: Sequence[Any]) -> Any:
+    def join(self, parts: Sequence[T]) -> T:
         """The lanes' trees as one. There may be spare places after the members."""
         if self.threads == 1:
             return parts[0]

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import ArrayLike
 
+from cbm_jax.ops.types import PyTree
 from data_pipelines.errors import InputError
 
+T = TypeVar("T")
 BY_MEMBER, EVERYWHERE = PartitionSpec("members"), PartitionSpec()
 
 
@@ -25,7 +28,7 @@ class Layout:
 
     @classmethod
     def over(
-        cls, devices: Sequence[Any], devices_per_member: int = 1, vectorised: bool = False
+        cls, devices: Sequence[jax.Device], devices_per_member: int = 1, vectorised: bool = False
     ) -> Layout:
         if len(devices) % devices_per_member:
             raise InputError(
@@ -50,10 +53,10 @@ class Layout:
     def sharding(self, spec: PartitionSpec) -> NamedSharding:
         return NamedSharding(self.mesh, spec)
 
-    def put(self, tree: Any, spec: PartitionSpec = BY_MEMBER) -> Any:
+    def put(self, tree: PyTree, spec: PartitionSpec = BY_MEMBER) -> PyTree:
         """Moves host arrays to the devices. A short member axis is filled with its last entry."""
 
-        def one(leaf: Any) -> jax.Array:
+        def one(leaf: ArrayLike) -> jax.Array:
             array = np.asarray(leaf)
             if spec == BY_MEMBER and len(array) % self.rows:
                 array = array[np.arange(self.padded(len(array))).clip(max=len(array) - 1)]
@@ -61,15 +64,15 @@ class Layout:
 
         return jax.tree.map(one, tree)
 
-    def map_members(self, function: Callable[..., Any], own: Any, shared: Any) -> Any:
+    def map_members(self, function: Callable[..., T], own: PyTree, shared: PyTree) -> T:
         """Calls `function(own[i], shared)` for each member `i`, on its row of the mesh.
 
         Only the member axis is handled by hand. The compiler splits the batch over the data axis,
         so gradients, batch statistics and random draws are those of the whole batch in any encoder.
         """
 
-        def on_row(own: Any, shared: Any) -> Any:
-            def one(mine: Any) -> Any:
+        def on_row(own: PyTree, shared: PyTree) -> T:
+            def one(mine: PyTree) -> T:
                 return function(mine, shared)
 
             return jax.vmap(one)(own) if self.vectorised else lax.map(one, own)
@@ -85,7 +88,7 @@ class Layout:
             check_vma=False,
         )(own, shared)
 
-    def split_batch(self, batch: Any) -> Any:
+    def split_batch(self, batch: T) -> T:
         """Inside `map_members`, spreads arrays' first axis over the row."""
         if self.columns == 1:
             return batch

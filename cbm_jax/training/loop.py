@@ -8,7 +8,7 @@ import functools
 import signal
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -19,6 +19,7 @@ from cbm_jax.core.model import Variables
 from cbm_jax.interruption import Interrupted, saving
 from cbm_jax.ops.agreement import fetch, in_step, on_any_host
 from cbm_jax.ops.compiling import for_few_runs
+from cbm_jax.ops.types import PyTree
 from cbm_jax.repair.base import Sampler
 from cbm_jax.runs.checkpoints import Snapshot
 from cbm_jax.runs.history import History
@@ -150,7 +151,13 @@ class Sweep:
     def _advance(
         self, states: list[_State], history: History, block: Block, data: Batch, ratios: np.ndarray
     ) -> list[_State]:
-        def train(state: _State, numbers: Any, factors: jax.Array, fed: Any, own: Any) -> _State:
+        def train(
+            state: _State,
+            numbers: Hyperparameters,
+            factors: jax.Array,
+            fed: PyTree,
+            own: jax.Array | None,
+        ) -> _State:
             steps = Block(block.first, block.steps, *fed)
             arguments = (*state, numbers, factors, steps, data, ratios, own)
             return programs.train(self.setup, self.layout, *arguments)
@@ -165,7 +172,9 @@ class Sweep:
     ) -> np.ndarray:
         setup, lanes, val = self.setup, self._lanes, self.val
 
-        def judge(state: _State, numbers: Hyperparameters, own: np.ndarray | None) -> Any:
+        def judge(
+            state: _State, numbers: Hyperparameters, own: np.ndarray | None
+        ) -> tuple[dict[str, np.ndarray], np.ndarray]:
             (carry, loss_sum), inputs, count = state, val.inputs if own is None else own, lanes.size
             logits = programs.predict(setup, self.layout, carry.variables, inputs, val.by_member)
             logits = jax.tree.map(lambda x: x[:count], logits)

@@ -7,7 +7,6 @@ import functools
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -112,8 +111,9 @@ class Pipeline:
         if not stage.task_loss:
             network = network.clone(predictor=None)
         if not stage.sees_images:  # True concepts reach the predictor as they are.
-            plain: Any = {} if stage.inputs == "logits" else {"exclusive": (), "concept_types": ()}
-            network = network.clone(encoder=None, **plain)
+            network = network.clone(encoder=None)
+            if stage.inputs != "logits":
+                network = network.clone(exclusive=(), concept_types=())
         elif architecture.frozen:
             network = network.clone(encoder=head_alone(architecture, network.encoder))
         steps = len(self._dataset(stage).splits["train"]) // stage.recipe.batch_size
@@ -219,7 +219,8 @@ class Pipeline:
         sizing, inputs = self.sizings[stage], self.inputs.of(split)
 
         def logits(best: Variables) -> np.ndarray:
-            return programs.predict(self.setups[stage], sizing.layout, best, inputs, False).concepts
+            found = programs.predict(self.setups[stage], sizing.layout, best, inputs, False)
+            return np.asarray(found.concepts)
 
         for chunk in self._chunks(stage):
             snapshot, count = chunk.finished(), len(chunk.members)

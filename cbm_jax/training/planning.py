@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cbm_jax.config.augmentations import AUGMENTATIONS
 from cbm_jax.config.choosing import architecture_for, for_patches, preset_for, with_encoder
@@ -31,6 +31,9 @@ from data_pipelines.description import Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.progress import log
 from data_pipelines.tasks import CLASS
+
+if TYPE_CHECKING:
+    from cbm_jax.core.bottlenecks import Bottleneck
 
 _MOST_ADDED_EPOCHS = 200
 _MOST_MEMBER_EPOCHS = 10**7  # Each keeps a point on five curves.
@@ -157,7 +160,7 @@ def _repaired(stage: Stage, repair: str) -> Stage:
     return dataclasses.replace(stage, name=stage.name + _suffix(repair), repair=repair)
 
 
-def _combinations(settings: TrainSettings, concepts: int) -> Iterator[tuple[str, str, Any]]:
+def _combinations(settings: TrainSettings, concepts: int) -> Iterator[tuple[str, str, Bottleneck]]:
     """Each mode with each bottleneck that it can train."""
     from cbm_jax.core.bottlenecks import takes_only_logits  # Reading a dataset needs no JAX.
 
@@ -188,7 +191,7 @@ def _combinations(settings: TrainSettings, concepts: int) -> Iterator[tuple[str,
         log.warning("None of --modes can train %s, so it is left out.", listing(unused))
 
 
-def _interventions(settings: TrainSettings, name: str, bottleneck: Any) -> float:
+def _interventions(settings: TrainSettings, name: str, bottleneck: Bottleneck) -> float:
     if settings.train_interventions is None:
         return bottleneck.train_interventions
     if settings.train_interventions and bottleneck.passes_logits:

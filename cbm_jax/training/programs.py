@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +15,7 @@ from cbm_jax.core import Batch, Outputs
 from cbm_jax.core.model import Variables
 from cbm_jax.ops.agreement import fetch
 from cbm_jax.ops.compiling import usual_precision
+from cbm_jax.ops.types import PyTree
 from cbm_jax.training.feed import Block
 from cbm_jax.training.layout import Layout
 from cbm_jax.training.setup import Carry, Setup
@@ -61,7 +61,9 @@ def train(
     `own_inputs` is `(members, samples, ...)`, where inputs differ by member.
     """
 
-    def one(own: Any, shared: Any) -> tuple[Carry, jax.Array]:
+    def one(
+        own: PyTree, shared: tuple[jax.Array, jax.Array, Batch, jax.Array]
+    ) -> tuple[Carry, jax.Array]:
         state, loss_sum, numbers, rate_factor, own_inputs, rows, streamed, cutouts = own
         first, count, data, ratios = shared
 
@@ -100,8 +102,14 @@ def keep_best(best: Variables, current: Variables, improved: jax.Array) -> Varia
 
 @_program
 @usual_precision()
-def _predict(setup: Setup, layout: Layout, variables: Variables, own: Any, shared: Any) -> Outputs:
-    def one(mine: tuple[Variables, Any], shared: Any) -> Outputs:
+def _predict(
+    setup: Setup,
+    layout: Layout,
+    variables: Variables,
+    own: jax.Array | None,
+    shared: jax.Array | None,
+) -> Outputs:
+    def one(mine: tuple[Variables, jax.Array | None], shared: jax.Array | None) -> Outputs:
         variables, own = mine
         batches = shared if own is None else own
         return lax.map(lambda x: setup.predict(variables, layout.split_batch(x)), batches)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class Repairs:
         }
 
     def signatures(self) -> dict[str, str]:
-        found: dict[str, Any] = {
+        found = {
             f"repair {name}": repr(repair)
             for name, repair in self.named.items()
             if name != REPAIRS["none"].name

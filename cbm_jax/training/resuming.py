@@ -63,7 +63,7 @@ class Begun:
     def plans(self, given: TrainSettings, records: Sequence[DataRecord]) -> tuple[Experiment, ...]:
         """The stored ones, if the same settings were given for the same data."""
 
-        def data(records: Sequence[DataRecord]) -> list[Any]:
+        def data(records: Sequence[DataRecord]) -> list[tuple[object, ...]]:
             return [(r.fingerprint, r.description.name, r.description.schema) for r in records]
 
         same = self._trains_alike(given) and data(self.config.datasets) == data(records)

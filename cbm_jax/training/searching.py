@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,12 +17,15 @@ from data_pipelines.buckets import locate
 from data_pipelines.errors import InputError, import_extra
 from data_pipelines.files import write_csv
 
+if TYPE_CHECKING:
+    from optuna import Study, Trial
+
 _SEARCHED = ("optimizer", "learning_rate", "patience", "concept_weight")
 _SGD_RATES, _ADAM_RATES, _MOMENTUM = (0.01, 0.3), (1e-4, 0.03), 0.9
 _SINGLE = ("modes", "bottleneck", "predictor", "weight_decay")
 
 
-def search(**flags: Any) -> str:
+def search(**flags: object) -> str:
     """Returns the best trial's flags. The sampler is seeded, so a rerun replays and resumes."""
     own, execution = SearchSettings.pick(flags), ExecutionSettings.pick(flags)
     settings = TrainSettings.pick({"modes": "joint", "seeds": 0} | flags | {"schedule": "plateau"})
@@ -38,7 +41,7 @@ def search(**flags: Any) -> str:
     sgd_momentum = _MOMENTUM if settings.momentum is None else settings.momentum
     size = min(own.trials_per_sweep, max(1, own.trials // len(own.optimizers)))
     for batch, first in enumerate(range(0, own.trials, size)):
-        trials: list[Any] = []
+        trials: list[Trial] = []
         for _ in range(min(size, own.trials - first)):
             if trials:  # The optimiser is part of the compiled program, so a batch shares one.
                 study.enqueue_trial({"optimizer": trials[0].params["optimizer"]})
@@ -83,7 +86,7 @@ def search(**flags: Any) -> str:
     )
 
 
-def _ask(study: Any, settings: SearchSettings, joint: bool) -> Any:
+def _ask(study: Study, settings: SearchSettings, joint: bool) -> Trial:
     trial = study.ask()
     is_sgd = trial.suggest_categorical("optimizer", settings.optimizers) == "sgd"
     rates = settings.learning_rate_range or (_SGD_RATES if is_sgd else _ADAM_RATES)

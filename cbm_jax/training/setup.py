@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,10 +15,12 @@ import optax
 from cbm_jax import core
 from cbm_jax.config.plan import Architecture, Hyperparameters, Stage
 from cbm_jax.core.losses import Loss
-from cbm_jax.core.model import Variables
+from cbm_jax.core.model import Variables, outputs_of
+from cbm_jax.core.task import Weights
 from cbm_jax.core.training import Forward
 from cbm_jax.models.assembly import normalise
 from cbm_jax.ops.augmentation import augment, move_masks
+from cbm_jax.ops.types import PyTree, Scalar
 from cbm_jax.repair.base import NONE, Cutouts, Repair
 
 _WARM_UP_SHARE = 0.2
@@ -55,7 +57,7 @@ class Setup:
     extra_loss: Loss | None = None
     remat: bool = False
     repair: Repair = NONE
-    class_weights: tuple[Any, ...] | None = None
+    class_weights: Weights | None = None
 
     def init(self, member: Hyperparameters, example: jax.Array, given: Variables) -> Carry:
         """`example` is a batch of inputs. Whatever `given` holds replaces random values."""
@@ -75,14 +77,15 @@ class Setup:
     ) -> tuple[Carry, jax.Array]:
         """Returns the next carry and this batch's loss. `rate_factor` is the plateau schedule's."""
         usual, extra = self.loss(member, ratios), self.extra_loss
-        hooks: dict[str, Any] = {"augment": self._augment}
-        if cutouts is not None:
-            hooks = self._repairing(cutouts, member, step)
+        edit, penalty = (
+            (self._augment, None) if cutouts is None else self._repairing(cutouts, member, step)
+        )
         _, take_step = core.make_trainer(
             self.network,
             usual if extra is None else lambda *seen: usual(*seen) + extra(*seen),
             self._optimizer(member, rate_factor * self._cycle(step)),
-            **hooks,
+            augment=edit,
+            penalty=penalty,
             train_interventions=self.stage.recipe.train_interventions,
             remat=self.remat,
         )
@@ -90,7 +93,7 @@ class Setup:
         return Carry(state.variables, state.opt_state), loss
 
     def predict(self, variables: Variables, inputs: jax.Array) -> core.Outputs:
-        outputs: Any = self.network.apply(variables, self._prepare(inputs))
+        outputs = outputs_of(self.network, variables, self._prepare(inputs))
         return dataclasses.replace(outputs, representation=None)
 
     def loss(self, member: Hyperparameters, ratios: jax.Array) -> Loss:
@@ -101,19 +104,23 @@ class Setup:
         weight = self._concept_weight(member)
         balance = {"term": {"term_weights": ratios}, "positive": {"pos_weights": ratios}}
         joint = functools.partial(core.joint_loss, class_weights=self.class_weights)
-        make: Any = joint if stage.task_loss else core.concept_loss
+        make: Callable[..., Loss] = joint if stage.task_loss else core.concept_loss
         loss = make(weight, **balance.get(recipe.concept_balance, {}))
         if recipe.concept_scale == "koh":
             return lambda outputs, batch: loss(outputs, batch) / (1 + weight)
         return loss
 
-    def _concept_weight(self, member: Hyperparameters) -> Any:
+    def _concept_weight(self, member: Hyperparameters) -> Scalar:
         recipe = self.stage.recipe
         count = len(self.architecture.schema.attributes(self.architecture.num_concepts))
         scale = {"concepts": 1, "batch": count / recipe.batch_size, "koh": count}
         return member.concept_weight * scale[recipe.concept_scale]
 
-    def _repairing(self, cutouts: Cutouts, member: Hyperparameters, step: Any) -> dict[str, Any]:
+    def _repairing(
+        self, cutouts: Cutouts, member: Hyperparameters, step: jax.Array
+    ) -> tuple[
+        Callable[[jax.Array, core.Batch], core.Batch], Callable[[Forward, core.Batch], Scalar]
+    ]:
         """The repair, as the core's `augment` and `penalty`."""
         recipe, (height, width) = self.stage.recipe, self.architecture.image_size
         masks = jnp.unpackbits(cutouts.masks, axis=1, count=height * width)
@@ -122,7 +129,7 @@ class Setup:
         def edit(key: jax.Array, batch: core.Batch) -> core.Batch:
             return self._augment(key, self.repair.edit(jax.random.fold_in(key, 1), batch, cut))
 
-        def penalty(forward: Forward, _: core.Batch) -> Any:
+        def penalty(forward: Forward, _: core.Batch) -> Scalar:
             key = jax.random.fold_in(jax.random.fold_in(jax.random.key(1), member.seed), step)
             moved = move_masks(cut.masks, recipe.augmentation, key=key)
             seen = Cutouts(self._prepare(cut.images, key), moved, cut.concepts)
@@ -130,7 +137,7 @@ class Setup:
             weight = weight / (1 + weight) if recipe.concept_scale == "koh" else weight
             return 0.0 if value is None else weight * value
 
-        return {"augment": edit, "penalty": penalty}
+        return edit, penalty
 
     def _augment(self, key: jax.Array, batch: core.Batch) -> core.Batch:
         return batch._replace(inputs=self._prepare(batch.inputs, key))
@@ -144,7 +151,7 @@ class Setup:
             augment(inputs, self.stage.recipe.augmentation, key=key), self.architecture
         )
 
-    def _optimizer(self, member: Hyperparameters, factor: Any) -> optax.GradientTransformation:
+    def _optimizer(self, member: Hyperparameters, factor: Scalar) -> optax.GradientTransformation:
         recipe, rate = self.stage.recipe, member.learning_rate
         if self.own_optimizer is not None:
             rules = [self.own_optimizer]
@@ -177,13 +184,13 @@ class Setup:
         return jnp.where(done < _WARM_UP_SHARE, done / _WARM_UP_SHARE, falling)
 
 
-def _biases(params: Any) -> Any:
+def _biases(params: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.ndim == 1, params)
 
 
-def _predictor(params: Any) -> Any:
+def _predictor(params: PyTree) -> PyTree:
     return {part: part == "predictor" for part in params}
 
 
-def _kernels(params: Any, part: str | None = None) -> Any:
+def _kernels(params: PyTree, part: str | None = None) -> PyTree:
     return jax.tree.map_with_path(lambda at, x: x.ndim > 1 and part in (None, at[0].key), params)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +17,8 @@ import optax
 from cbm_jax import core
 from cbm_jax.config.groups import TrainSettings
 from cbm_jax.config.hub import commit_of, is_local, weight_files
+from cbm_jax.core.model import Variables
+from cbm_jax.ops.types import PyTree
 from cbm_jax.registry import name_of
 from cbm_jax.training.pipeline import Pipeline
 from cbm_jax.training.setup import Setup
@@ -47,19 +48,21 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 
 
-def _filled(shape: Any) -> jax.Array:
+def _filled(shape: jax.ShapeDtypeStruct) -> jax.Array:
     return jnp.asarray(np.random.default_rng(0).uniform(0.1, 2, shape.shape), shape.dtype)
 
 
-def _shapes(setup: Setup, sample: jax.ShapeDtypeStruct) -> tuple[Any, ...]:
+def _shapes(
+    setup: Setup, sample: jax.ShapeDtypeStruct
+) -> tuple[jax.ShapeDtypeStruct, core.Outputs, Variables]:
     inputs = jax.ShapeDtypeStruct((setup.stage.recipe.batch_size, *sample.shape), np.float32)
-    return inputs, *jax.eval_shape(setup.network.init_with_output, jax.random.key(0), inputs)
+    outputs, variables = jax.eval_shape(setup.network.init_with_output, jax.random.key(0), inputs)
+    return inputs, outputs, variables
 
 
 def _tried_loss(setup: Setup, sample: jax.ShapeDtypeStruct) -> float:
     assert setup.extra_loss
-    inputs, outputs, _ = _shapes(setup, sample)
-    inputs, outputs = jax.tree.map(_filled, (inputs, outputs))
+    inputs, outputs = jax.tree.map(_filled, _shapes(setup, sample)[:2])
     concepts = outputs.schema.present(outputs.concepts - 0.5).astype(np.float32)
     labels = jnp.arange(len(inputs)) % max(setup.architecture.num_classes, 1)
     if (kind := setup.network.task_type.kind) != CLASS:
@@ -87,10 +90,10 @@ def _tried_optimizer(setup: Setup, sample: jax.ShapeDtypeStruct) -> float:
     assert setup.own_optimizer
     optimizer = optax.with_extra_args_support(setup.own_optimizer)
 
-    def loss(params: Any) -> jax.Array:
+    def loss(params: PyTree) -> jax.Array:
         return optax.tree.norm(params, squared=True)
 
-    def step(carry: Any, _: None) -> tuple[Any, jax.Array]:
+    def step(carry: PyTree, _: None) -> tuple[PyTree, jax.Array]:
         (params, state), (value, grad) = carry, jax.value_and_grad(loss)(carry[0])
         updates, state = optimizer.update(
             grad, state, params, value=value, grad=grad, value_fn=loss

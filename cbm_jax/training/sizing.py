@@ -6,15 +6,16 @@ import dataclasses
 import math
 import socket
 import zlib
-from typing import Any
 
 import jax
 import joblib
 import numpy as np
 
 from cbm_jax.config.groups import ExecutionSettings
+from cbm_jax.core.model import Variables
 from cbm_jax.models.batching import own_device_memory
 from cbm_jax.ops.agreement import from_each_host
+from cbm_jax.ops.types import PyTree
 from cbm_jax.training.layout import Layout
 from cbm_jax.training.setup import Setup
 from data_pipelines.errors import InputError
@@ -56,7 +57,7 @@ def _least(count: int) -> int:
     return int(from_each_host(count >> 20)[:, 0].min()) << 20
 
 
-def _bytes(tree: Any) -> int:
+def _bytes(tree: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
@@ -65,7 +66,7 @@ def member_memory(setup: Setup, sample: jax.ShapeDtypeStruct) -> tuple[int, int,
     batch = jax.ShapeDtypeStruct((setup.stage.recipe.batch_size, *sample.shape), np.float32)
     state = jax.eval_shape(setup.init, setup.stage.members[0], batch, {})
 
-    def kept_for_backward(variables: Any, inputs: jax.Array) -> Any:
+    def kept_for_backward(variables: Variables, inputs: jax.Array) -> PyTree:
         return jax.vjp(lambda v: setup.network.apply(v, inputs), variables)[1]
 
     # Tracing overcounts what the compiler keeps by about as much as it misses of its scratch space.
