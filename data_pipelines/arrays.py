@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +15,7 @@ from data_pipelines.regions import Regions
 
 def in_pieces(array: np.ndarray) -> Iterator[np.ndarray]:
     """The rows, a few megabytes at a time. Those of a mapped file do not stay in memory."""
-    mapping: Any = array
+    mapping: object = array
     while isinstance(mapping, np.ndarray):
         mapping = mapping.base
     step = max(1, 2**24 // max(1, array[:1].nbytes))

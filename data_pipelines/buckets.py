@@ -35,7 +35,7 @@ def resolve(place: str | os.PathLike[str]) -> Path:
     return path if in_bucket(path) else path.expanduser().absolute()
 
 
-def spelt(place: Any) -> str:
+def spelt(place: str | os.PathLike[str]) -> str:
     """A path in a bucket has no place in the file system, and so is no `os.PathLike`."""
     return os.fspath(place) if isinstance(place, os.PathLike) else str(place)
 
@@ -60,7 +60,7 @@ def children(folder: Path) -> list[Path]:
         return []
 
 
-def versions(path: Path) -> list[tuple[str, Any, Any]]:
+def versions(path: Path) -> list[tuple[str, int, str | None]]:
     """Of each object at or under `path`: its name, and what changes when it is written again."""
     found = _storage(path).find(str(path), detail=True)
     return [(name, info["size"], info.get("generation")) for name, info in sorted(found.items())]

@@ -29,13 +29,7 @@ from data_pipelines.options import POINT_RADIUS, Options
 from data_pipelines.regions import Regions
 from data_pipelines.schema import MAX_CONCEPTS
 from data_pipelines.splitting import SPLITS, assign_splits, group_numbers, rarest_concepts
-from data_pipelines.tasks import (
-    CLASS,
-    checked_labels,
-    columns_named,
-    scales_of,
-    strata_of,
-)
+from data_pipelines.tasks import CLASS, checked_labels, columns_named, scales_of, strata_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -233,10 +227,8 @@ class Dataset:
         names = as_concept_names(
             concept_names, as_concepts(concepts, numbers=range(MAX_CONCEPTS)).shape[1]
         )
-        numbers, paths = (
-            columns_named(continuous, names),
-            np.array([*map(str, () if files is None else files)]),
-        )
+        numbers = columns_named(continuous, names)
+        paths = np.array([*map(str, () if files is None else files)])
         truth = as_concepts(concepts, numbers=numbers)
         indices: np.ndarray = np.zeros(len(inputs), np.int32)
         classes: tuple[str, ...] = ()

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from data_pipelines.errors import InputError
+from data_pipelines.files import Json
 from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.schema import MAX_CONCEPTS, ConceptSchema, Scale, has_place
-from data_pipelines.tasks import (
-    CLASS,
-    MULTILABEL,
-)
+from data_pipelines.tasks import CLASS, MULTILABEL
 
 MAX_IMAGE_SIZE = 1024
 
@@ -68,13 +66,13 @@ class Description:
         kinds = {CLASS: f"{count} classes", MULTILABEL: f"{count} label{'s' * (count > 1)}"}
         return kinds.get(self.task, "a number to predict") if count else "no task"
 
-    def label_words(self, label: Any) -> str:
+    def label_words(self, label: float | np.ndarray) -> str:
         """One sample's."""
         if self.task == MULTILABEL:
             return "; ".join(np.array(self.class_names)[label == 1])
-        return "".join(self.class_names[label:][:1]) if self.task == CLASS else f"{label:g}"
+        return "".join(self.class_names[int(label) :][:1]) if self.task == CLASS else f"{label:g}"
 
-    def as_labels(self, labels: Sequence[Any]) -> np.ndarray:
+    def as_labels(self, labels: Sequence[ArrayLike]) -> np.ndarray:
         shape = (-1, len(self.class_names)) if self.task == MULTILABEL else (-1,)
         return np.array(labels, np.int32 if self.task == CLASS else np.float32).reshape(shape)
 
@@ -99,8 +97,8 @@ class Description:
             )
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Description:
-        def frozen(value: Any) -> Any:
+    def from_json(cls, fields: Mapping[str, Json]) -> Description:
+        def frozen(value: Json) -> Json:
             return tuple(map(frozen, value)) if isinstance(value, list) else value
 
         return cls(**{name: frozen(value) for name, value in fields.items()})

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from data_pipelines.description import Description
@@ -43,7 +44,7 @@ class Example(NamedTuple):
     label: Any  # A class's index, a number, or a list of several labels.
     split: str
     origin: str = ""  # Where to tell the user to look, such as "line 7".
-    extras: Mapping[str, Any] = {}
+    extras: Mapping[str, ArrayLike] = {}
     vector: np.ndarray | None = None  # The input, if it is not the recipe's picture.
 
 

@@ -21,6 +21,7 @@ from data_pipelines.buckets import delete, in_bucket, refuse_mangled_url, upload
 from data_pipelines.errors import InputError
 from data_pipelines.limits import file_size_limit, in_bytes
 
+Json = Any  # Parsed JSON or YAML, whose shape is not yet checked.
 _PARTIAL = ".partial"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -115,11 +116,11 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path) -> Json:
     try:
         return json.loads(path.read_bytes())
     except OSError as error:

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
 
@@ -19,17 +19,24 @@ from data_pipelines.readers.paths import FileFinder
 from data_pipelines.readers.region_columns import split_name
 from data_pipelines.readers.tables import arrow_cells, key
 
+if TYPE_CHECKING:
+    import datasets
+
+    Frame: TypeAlias = pd.DataFrame | datasets.Dataset | datasets.DatasetDict
+
 TABLES = "tables"
 WRITTEN = re.compile(rf"{TABLES}/[0-9a-f]{{20}}/[^/]+\.csv$")
 
 
-def is_frame(value: Any) -> bool:
+def is_frame(value: object) -> bool:
     hub = sys.modules.get("datasets")
     kinds = [getattr(hub, name) for name in ("Dataset", "DatasetDict") if hasattr(hub, name)]
     return isinstance(value, (pd.DataFrame, *kinds))
 
 
-def write_frame(frame: Any, folder: Path, image_column: str = "", root: str | None = None) -> Path:
+def write_frame(
+    frame: Frame, folder: Path, image_column: str = "", root: str | None = None
+) -> Path:
     """Returns the table, which lies under `folder` with any images that the frame held.
 
     If an `image_column` is named, paths in it and in columns of masks start at `root` or here.
@@ -37,12 +44,12 @@ def write_frame(frame: Any, folder: Path, image_column: str = "", root: str | No
     images, find = folder / TABLES / "images", FileFinder(Path(root or ".").expanduser())
     cells = _cells(frame, images)
 
-    def text(cell: Any, is_path: bool) -> str:
+    def text(cell: object, is_path: bool) -> str:
         if isinstance(cell, Path) and cell.is_relative_to(images):
             return str(cell if root else ".." / cell.relative_to(images.parent))
         if pd.api.types.is_scalar(cell) and pd.isna(cell):
             return ""
-        words = str(cell.tolist() if getattr(cell, "ndim", 0) else cell)
+        words = str(cell.tolist() if getattr(cell, "ndim", 0) and hasattr(cell, "tolist") else cell)
         return os.fspath(find(words)) if is_path and words else words
 
     columns = []
@@ -57,7 +64,7 @@ def write_frame(frame: Any, folder: Path, image_column: str = "", root: str | No
     return path
 
 
-def _cells(frame: Any, images: Path) -> pd.DataFrame:
+def _cells(frame: Frame, images: Path) -> pd.DataFrame:
     if isinstance(frame, pd.DataFrame):
         if frame.empty:
             raise InputError("The DataFrame is empty.")

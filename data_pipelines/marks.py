@@ -7,7 +7,6 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +22,8 @@ from data_pipelines.readers.region_files import read_regions_file
 from data_pipelines.readers.region_names import region_key, region_owners
 from data_pipelines.regions import Drawn, Regions, index_regions
 
-Given = ArrayLike | Mapping[str, Any] | None
+_ByRow = np.ndarray | Sequence[ArrayLike | None] | Mapping[int, ArrayLike | None]
+Given = ArrayLike | Mapping[str, _ByRow] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Marks:
 
     def _each(
         self, kind: str, given: Given, shape: tuple[int, ...]
-    ) -> Iterator[tuple[tuple[int, ...], int, Any]]:
+    ) -> Iterator[tuple[tuple[int, ...], int, ArrayLike]]:
         count = len(self._rows)
         if isinstance(given, Mapping):
             for name, values in given.items():

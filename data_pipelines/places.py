@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import os
 from pathlib import Path
-from typing import Any
 
 from data_pipelines.description import Description
 from data_pipelines.errors import InputError, suggestion
@@ -13,9 +12,10 @@ from data_pipelines.readers.tables import cleaned, key
 from data_pipelines.readers.text import read_text
 
 
-def shared_columns(given: Any, data: Description) -> tuple[tuple[int, ...], ...]:
+def shared_columns(given: object, data: Description) -> tuple[tuple[int, ...], ...]:
     """From a file's path, or lists of names. An attribute's name stands for all its values."""
-    places = {f"shared_places[{i}]": names for i, names in enumerate(_as_lists(given))}
+    lists = given if isinstance(given, list | tuple) else ()
+    places = {f"shared_places[{i}]": names for i, names in enumerate(lists)}
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
         text = read_text(path)
@@ -42,7 +42,3 @@ def shared_columns(given: Any, data: Description) -> tuple[tuple[int, ...], ...]
         tuple(j for name in place for j in known.get(name, loosely[key(name)]))
         for place in places.values()
     )
-
-
-def _as_lists(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else ()

@@ -177,7 +177,7 @@ class ConceptSchema:
     def present(self, probabilities: Any) -> Any:
         """The predictions: lone concepts from one half up, and the first largest of each group."""
         xp, result = probabilities.__array_namespace__(), probabilities >= PRESENT
-        for group, inside in self._masks(probabilities):
+        for group, inside in self._masks(probabilities.shape):
             winner = xp.asarray(group)[probabilities[..., np.array(group)].argmax(-1)]
             columns = np.arange(inside.size).reshape(inside.shape)
             result = xp.where(inside, columns == winner[..., None], result)
@@ -196,7 +196,7 @@ class ConceptSchema:
         corrections = xp.asarray(corrections)
         given = ~xp.isnan(corrections)
         result = xp.where(given, corrections, probabilities)
-        for _, inside in self._masks(result):
+        for _, inside in self._masks(result.shape):
             fixed, free = inside & given, inside & ~given
             left = xp.maximum(1 - xp.where(fixed, result, 0).sum(-1, keepdims=True), 0)
             # The floor keeps the shares defined where the free values have rounded to zero.
@@ -205,9 +205,9 @@ class ConceptSchema:
             result = xp.where(free & fixed.any(-1, keepdims=True), left * weights / total, result)
         return result
 
-    def _masks(self, array: Any) -> list[tuple[Sequence[int], np.ndarray]]:
-        """Each group, with a mask of its columns that has the rank of `array`."""
-        size = array.shape[-1]
+    def _masks(self, shape: tuple[int, ...]) -> list[tuple[Sequence[int], np.ndarray]]:
+        """Each group, with a mask of its columns that has the rank of `shape`."""
+        size = shape[-1]
         self.attributes(size)
-        columns = np.arange(size).reshape(*[1] * (array.ndim - 1), size)
+        columns = np.arange(size).reshape(*[1] * (len(shape) - 1), size)
         return [(group, np.isin(columns, group)) for group in self.groups]

@@ -9,10 +9,12 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from data_pipelines.errors import InputError
 
@@ -44,7 +46,7 @@ class View(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[ImageFile]:
     """Yields the image, not yet decoded. Any failure becomes an error that names the file.
 
     Given a path, Pillow would map the file into memory, which scrambles a sideways TIFF.
@@ -88,10 +90,11 @@ def read_with_view(
     """
     with opened(path) as file:
         full = file.size
-        reduced = least and file.draft(None, [-(-side * least // max(full)) for side in full])
+        across, down = (-(-side * least // max(full)) for side in full)
+        reduced = least and file.draft(None, (across, down))
         deep_colour = white_level < FULL_SCALE and _layout(file)
-        zero_is_white = file.format == "TIFF" and file.tag_v2.get(_PHOTOMETRIC) == 0
-        orientation = file.getexif().get(ExifTags.Base.Orientation)  # This may decode the file.
+        zero_is_white = isinstance(file, TiffImageFile) and file.tag_v2.get(_PHOTOMETRIC) == 0
+        orientation = file.getexif().get(ExifTags.Base.Orientation, 1)  # It may decode the file.
         image = upright(file)
         if image.mode == "F" or image.mode.startswith("I"):
             top = 1 if image.mode == "F" else white_level
@@ -163,7 +166,7 @@ def _with_alpha(image: Image.Image, source: Image.Image) -> Image.Image:
     return image
 
 
-def _layout(file: Any) -> re.Match[str] | None:
+def _layout(file: ImageFile) -> re.Match[str] | None:
     """How an undecoded file lays out its colours, if they have 16 bits."""
     arguments = file.tile[0].args if file.tile else None
     return _DEEP_COLOUR.fullmatch(str(arguments[0] if isinstance(arguments, tuple) else arguments))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -53,7 +53,8 @@ class Placement(NamedTuple):
         """`image` may be a smaller copy of the `original` that was placed."""
         (left, top, right, bottom), whole = self.target, original or image
         scales = np.divide(image.size * 2, (whole.width, whole.height) * 2)
-        source: Any = tuple(np.minimum(self.source * scales, image.size * 2).tolist())
+        source: tuple[float, float, float, float]
+        source = tuple(np.minimum(self.source * scales, image.size * 2).tolist())
         canvas = Image.new(image.mode, self.size[::-1])
         resized = image.resize((right - left, bottom - top), Image.Resampling.BILINEAR, source)
         canvas.paste(resized, (left, top))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from data_pipelines.dataset import SPLITS
 from data_pipelines.description import Description
 from data_pipelines.errors import InputError
 from data_pipelines.examples import Example, Photo, Source
-from data_pipelines.files import read_json
+from data_pipelines.files import Json, read_json
 from data_pipelines.images.shapes import Polygons, RunLengths, Shape
 from data_pipelines.options import Options
 from data_pipelines.readers.records import nearby
@@ -154,7 +153,7 @@ def _shapes(root: Path, split: str) -> dict[str, dict[int, Shape]]:
         root, f"gt_annotations_{split}.json"
     )
 
-    def shape(record: dict[str, Any], finding: Any) -> Shape:
+    def shape(record: dict[str, Json], finding: Json) -> Shape:
         if isinstance(finding, dict):
             height, width = finding["size"]
             return RunLengths(finding["counts"], (width, height))

@@ -4,24 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from data_pipelines.errors import InputError
-from data_pipelines.images.shapes import (
-    Boxes,
-    Framed,
-    Points,
-    Polygons,
-    RunLengths,
-    Shape,
-    turned,
-)
+from data_pipelines.files import Json
+from data_pipelines.images.shapes import Boxes, Framed, Points, Polygons, RunLengths, Shape, turned
 from data_pipelines.readers.region_names import Named, Owners, region_key
 
 
-def shapes(path: Path, content: Any, owners: Owners, radius: float) -> Iterator[Named]:
+def shapes(path: Path, content: Json, owners: Owners, radius: float) -> Iterator[Named]:
     try:
         images = _by_id(path, content["images"], "file_name")
         categories = _by_id(path, content["categories"], "name")
@@ -47,8 +39,8 @@ def shapes(path: Path, content: Any, owners: Owners, radius: float) -> Iterator[
             raise InputError(f"{where} is not as COCO has it: {error!r}.") from error
 
 
-def _by_id(path: Path, entries: Sequence[Any], name: str) -> dict[Any, Any]:
-    found: dict[Any, Any] = {}
+def _by_id(path: Path, entries: Sequence[Json], name: str) -> dict[object, dict[str, Json]]:
+    found: dict[object, dict[str, Json]] = {}
     for entry in entries:
         if (first := found.setdefault(entry["id"], entry)).get(name) != entry.get(name):
             raise InputError(
@@ -59,7 +51,7 @@ def _by_id(path: Path, entries: Sequence[Any], name: str) -> dict[Any, Any]:
 
 
 def _shapes(
-    annotation: Mapping[str, Any], category: Mapping[str, Any], owners: Owners, radius: float
+    annotation: Mapping[str, Json], category: Mapping[str, Json], owners: Owners, radius: float
 ) -> Iterator[tuple[str, Shape]]:
     """Each keypoint that is named after a concept, and the category's most exact shape."""
     keypoints = np.reshape(np.array(annotation.get("keypoints") or [], float), (-1, 3))
@@ -112,7 +104,7 @@ def _polygons(outlines: Sequence[np.ndarray]) -> Polygons:
     return Polygons(tuple(tuple(map(tuple, outline.tolist())) for outline in outlines))
 
 
-def _framed(shape: Shape, image: Mapping[str, Any], where: str, label_studio: bool) -> Framed:
+def _framed(shape: Shape, image: Mapping[str, Json], where: str, label_studio: bool) -> Framed:
     frame = int(image.get("width") or 0), int(image.get("height") or 0)
     if isinstance(shape, RunLengths):
         return Framed(shape, shape.frame, where)

@@ -6,7 +6,6 @@ import hashlib
 import io
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -17,17 +16,19 @@ from data_pipelines.files import atomic
 _FOR_PNG = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
-def extracted(cell: Any, folder: Path) -> Any:
+def extracted(cell: object, folder: Path) -> object:
     """The path of the image that a cell holds, named by its content; or else the cell."""
     name = ""
     if isinstance(cell, Mapping) and cell.keys() == {"bytes", "path"}:  # As Hugging Face has it.
         name, cell = PureWindowsPath(cell["path"] or "").name, cell["bytes"] or cell["path"]
     if isinstance(cell, np.ndarray) and cell.ndim > 1 and min(cell.shape[:2]) > 4:
+        pixels = cell
         try:
-            cell = Image.fromarray(cell)
+            cell = Image.fromarray(pixels)
         except TypeError as error:
             raise InputError(
-                f"An image must be uint8 with its channels last, got {cell.dtype} of {cell.shape}."
+                f"An image must be uint8 with its channels last, "
+                f"got {pixels.dtype} of {pixels.shape}."
             ) from error
     if isinstance(cell, Image.Image):
         name, buffer = Path(getattr(cell, "filename", "")).stem or "image", io.BytesIO()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from data_pipelines.errors import InputError
+from data_pipelines.files import Json
 from data_pipelines.images import SUFFIXES
 from data_pipelines.images.decoding import MAX_PIXELS
 from data_pipelines.images.shapes import (
@@ -24,7 +24,7 @@ from data_pipelines.images.shapes import (
 from data_pipelines.readers.region_names import Named
 
 
-def shapes(path: Path, tasks: Sequence[Any], radius: float) -> Iterator[Named]:
+def shapes(path: Path, tasks: Sequence[Json], radius: float) -> Iterator[Named]:
     for place, task in enumerate(tasks):
         where = f"{path}, task {place + 1}"
         try:
@@ -39,7 +39,7 @@ def shapes(path: Path, tasks: Sequence[Any], radius: float) -> Iterator[Named]:
                 for r in own["result"]
             ]
             # A shape and its label are one result, or two that share an id.
-            names: dict[Any, list[str]] = {}
+            names: dict[object, list[str]] = {}
             for result in results:
                 if result["type"].endswith("labels"):
                     names.setdefault(result.get("id", id(result)), []).extend(
@@ -57,7 +57,7 @@ def shapes(path: Path, tasks: Sequence[Any], radius: float) -> Iterator[Named]:
             ) from error
 
 
-def _shape(result: Mapping[str, Any], radius: float) -> Shape | None:
+def _shape(result: Mapping[str, Json], radius: float) -> Shape | None:
     kind, value = result["type"].removesuffix("labels"), result.get("value", {})
     if kind not in ("rectangle", "polygon", "ellipse", "keypoint", "brush"):
         return None

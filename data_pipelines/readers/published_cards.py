@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from data_pipelines.description import Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.examples import Example, Photo, Source
-from data_pipelines.files import read_json
+from data_pipelines.files import Json, read_json
 from data_pipelines.generators import blackjack_rules, hands
 from data_pipelines.generators.decks import CARD_NAMES, RANKS, SUITS
 from data_pipelines.images.shapes import Polygons
@@ -36,6 +35,7 @@ _USUAL_NAMES: dict[int, tuple[tuple[str, ...], tuple[str, ...]]] = {
         blackjack_rules.CLASS_NAMES,
     ),
 }
+Outline = tuple[tuple[float, float], ...]
 Regions = tuple[tuple[tuple[int, ...], Polygons], ...]
 
 
@@ -57,7 +57,7 @@ def _set_folder(path: Path) -> Path:
     return sets[0]
 
 
-def _records(file: Path) -> dict[str, Any]:
+def _records(file: Path) -> dict[str, Json]:
     records = read_json(file)
     if not isinstance(records, dict) or not records:
         raise InputError(f"{file} must map each image's id to its record.")
@@ -88,12 +88,12 @@ def kind(path: Path) -> str:
     return _kind(folder, len(_names(folder, "concepts.txt")))
 
 
-def _outline(corners: Any) -> tuple[tuple[float, float], ...]:
+def _outline(corners: Json) -> Outline:
     """Corners are stored top-left, top-right, bottom-left, bottom-right."""
     return tuple((float(corners[i][0]), float(corners[i][1])) for i in (0, 1, 3, 2))
 
 
-def _card_regions(record: dict[str, Any], names: tuple[str, ...], concepts: np.ndarray) -> Regions:
+def _card_regions(record: dict[str, Json], names: tuple[str, ...], concepts: np.ndarray) -> Regions:
     cards = record.get("card_points", ())
     if len(cards) == 1:  # Its tag is its class, and its rank and suit are the concepts.
         return ((tuple(np.flatnonzero(concepts).tolist()), Polygons((_outline(cards[0][0]),))),)
@@ -106,12 +106,12 @@ def _card_regions(record: dict[str, Any], names: tuple[str, ...], concepts: np.n
     )
 
 
-def _blackjack_regions(record: dict[str, Any], concepts: np.ndarray) -> Regions:
+def _blackjack_regions(record: dict[str, Json], concepts: np.ndarray) -> Regions:
     player, dealer = (
         tuple(_outline(card[0]) for card in record[f"{who}_card_points"])
         for who in ("player", "dealer")
     )
-    owners: dict[Any, list[int]] = {}
+    owners: dict[tuple[Outline, ...], list[int]] = {}
     for j in np.flatnonzero(concepts).tolist():
         from_last = len(concepts) - 1 - j
         cards = player if from_last >= _DEALER else dealer[:1] if from_last else dealer
@@ -136,10 +136,8 @@ def read(path: Path, options: Options) -> Source:
         file = folder / f"{split}.json"
         for name, record in _records(file).items():
             try:
-                concepts, label = (
-                    np.array(record["concept_label"], np.float32),
-                    int(record["class_label"]),
-                )
+                concepts = np.array(record["concept_label"], np.float32)
+                label = int(record["class_label"])
                 if concepts.shape != (len(names),) or not np.isin(concepts, (0, 1)).all():
                     raise ValueError(f"concept_label must be {len(names)} zeros and ones")
                 if not 0 <= label < len(classes):

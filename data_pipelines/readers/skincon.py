@@ -70,10 +70,8 @@ def read(path: Path, options: Options) -> Source:
                 continue
             if labels.get(image.stem) not in (0, 1):
                 raise table.error(row, f"{metadata} has no diagnosis for {image}.")
-            photo, origin = (
-                Photo(files.get(image.stem, path / image)),
-                f"{annotations}, {table.places[row]}",
-            )
+            photo = Photo(files.get(image.stem, path / image))
+            origin = f"{annotations}, {table.places[row]}"
             examples.append(Example(photo, concepts[row], int(labels[image.stem]), "test", origin))
         return examples
 
@@ -85,11 +83,9 @@ def read(path: Path, options: Options) -> Source:
     )
     if not atlas:
         raise InputError(f"{path}: every row of annotations_fitzpatrick17k.csv is flagged.")
-    shares, clinic, notes = (
-        SHARES,
-        [],
-        ["DDI is absent, so the test split comes from Fitzpatrick17k."],
-    )
+    shares = SHARES
+    clinic = []
+    notes = ["DDI is absent, so the test split comes from Fitzpatrick17k."]
     if nearby(path, "annotations_ddi.csv"):
         clinic = collection(
             "annotations_ddi.csv", "ddi_metadata.csv", ("DDI_file", "malignant"), truth

@@ -14,7 +14,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,9 @@ from data_pipelines.readers.embedded import extracted
 from data_pipelines.readers.text import read_bytes, read_text
 from data_pipelines.schema import MAX_CONCEPTS
 from data_pipelines.storage.local import cache_folder
+
+if TYPE_CHECKING:
+    import pyarrow
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
@@ -189,14 +192,15 @@ def _parquet(path: Path) -> Table:
     return Table(path, _of_cells(pd.DataFrame(texts, cleaned(columns.column_names), places).T))
 
 
-def arrow_cells(table: Any, images: Path) -> Iterator[list[Any]]:
+def arrow_cells(table: pyarrow.Table, images: Path) -> Iterator[list[object]]:
     """Each column of an Arrow table, with Hugging Face's classes by name and images as files."""
     about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features", {})
     for name, column in zip(table.column_names, table.columns, strict=True):
         classes = isinstance(kind := features.get(name), dict) and kind.get("names")
         cells = (extracted(cell.as_py(), images) for cell in column)
-        yield list(map(dict(enumerate(classes)).get, cells) if classes else cells)
+        names: dict[object, str] = dict(enumerate(classes or ()))
+        yield list(map(names.get, cells) if names else cells)
 
 
 def _kind(cell: str) -> str:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -21,6 +21,10 @@ from data_pipelines.options import Options
 from data_pipelines.regions import OBJECT
 from data_pipelines.splitting import assign_splits
 from data_pipelines.storage.tfds import FORMAT, OWN_FEATURES, library
+
+if TYPE_CHECKING:
+    from tensorflow_datasets.core.data_sources.array_record import ArrayRecordDataSource
+    from tensorflow_datasets.core.features import FeaturesDict
 
 _SPLIT_NAMES = {"train": "train", "validation": "val", "val": "val", "test": "test"}
 
@@ -49,7 +53,7 @@ def kind(path: Path) -> str:
 
 
 @functools.lru_cache(maxsize=4)
-def _open(folder: Path, stamp: int) -> tuple[Any, dict[str, Any]]:
+def _open(folder: Path, stamp: int) -> tuple[FeaturesDict, dict[str, ArrayRecordDataSource]]:
     """The features, and each split's records. `stamp` tells a rebuilt dataset from the old one."""
     with library() as tfds:
         builder = tfds.builder_from_directory(folder)
@@ -96,10 +100,8 @@ class Record:
 
 def read(path: Path, options: Options) -> Source:
     folder = _version_folder(path)
-    stamp, stored = (
-        max(file.stat().st_mtime_ns for file in folder.iterdir()),
-        _stored_description(folder),
-    )
+    stamp = max(file.stat().st_mtime_ns for file in folder.iterdir())
+    stored = _stored_description(folder)
     examples = []
     try:
         features, sources = _open(folder, stamp)

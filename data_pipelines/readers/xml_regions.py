@@ -53,10 +53,8 @@ def _voc(path: Path, root: ElementTree.Element) -> Iterator[Named]:
 
 def _cvat(path: Path, root: ElementTree.Element, radius: float) -> Iterator[Named]:
     for image in root.iter("image"):
-        name, frame = (
-            image.attrib["name"],
-            (int(image.attrib["width"]), int(image.attrib["height"])),
-        )
+        name = image.attrib["name"]
+        frame = (int(image.attrib["width"]), int(image.attrib["height"]))
         for element in image.iter():
             if element.get("outside") != "1" and (shape := _drawn(element, frame, radius)):
                 where = f"{path}, image {name}"
@@ -81,10 +79,8 @@ def _drawn(element: ElementTree.Element, frame: Size, radius: float) -> Shape | 
             return Polygons((points,)) if element.tag == "polygon" else Points(points, radius)
         case "mask" if frame[0] * frame[1] <= MAX_PIXELS:
             left, top, width, height = numbers("left", "top", "width", "height").astype(int)
-            runs, inside = (
-                np.array(element.attrib["rle"].split(","), int),
-                np.zeros(frame[::-1], bool),
-            )
+            runs = np.array(element.attrib["rle"].split(","), int)
+            inside = np.zeros(frame[::-1], bool)
             if runs.sum() != inside[top : top + height, left : left + width].size:
                 raise ValueError("a mask's runs do not fill its box")
             own = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)

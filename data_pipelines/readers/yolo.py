@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 import numpy as np
 
 from data_pipelines.description import Description
 from data_pipelines.errors import InputError, listing
 from data_pipelines.examples import Example, Photo, Source
+from data_pipelines.files import Json
 from data_pipelines.images import SUFFIXES as IMAGE_SUFFIXES
 from data_pipelines.images.shapes import Shares
 from data_pipelines.options import Options
@@ -71,7 +71,7 @@ def read(path: Path, options: Options) -> Source:
 
 
 def _images(
-    path: Path, content: Mapping[str, Any], options: Options
+    path: Path, content: Mapping[str, Json], options: Options
 ) -> tuple[dict[Path, str], list[str]]:
     """Each image's split. One that is listed under two keeps the first."""
     entries: dict[str, list[str]] = {}

@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from data_pipelines.errors import InputError, listing
+from data_pipelines.files import Json
 from data_pipelines.images.shapes import Shares
 from data_pipelines.readers.region_names import Named
 from data_pipelines.readers.text import read_text
@@ -53,7 +53,7 @@ def shapes(path: Path) -> Iterator[Named]:
                 )
 
 
-def read_content(path: Path, encoding: str | None) -> Mapping[str, Any]:
+def read_content(path: Path, encoding: str | None) -> Mapping[str, Json]:
     try:  # This loader makes only text, lists and mappings, so a class `no` keeps its name.
         content = yaml.load(read_text(path, encoding), yaml.BaseLoader)
     except yaml.YAMLError as error:
@@ -63,7 +63,7 @@ def read_content(path: Path, encoding: str | None) -> Mapping[str, Any]:
     return content
 
 
-def read_names(path: Path, content: Mapping[str, Any]) -> tuple[str, ...]:
+def read_names(path: Path, content: Mapping[str, Json]) -> tuple[str, ...]:
     names = content["names"]
     if isinstance(names, dict):
         names = [names.get(str(index)) for index in range(len(names))]

@@ -9,22 +9,23 @@ import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from PIL import Image
 
-from data_pipelines.dataset import Dataset
+from data_pipelines.dataset import Dataset, Split
 from data_pipelines.errors import InputError, import_extra
 from data_pipelines.progress import progress_bar
 from data_pipelines.tasks import CLASS
 
+_Examples = Iterator[tuple[int, dict[str, object]]]
 FORMAT = 3
 OWN_FEATURES = ("image", "concepts", "label", "regions", "region_of_concept", "object")
 
 
 @contextlib.contextmanager
-def library() -> Iterator[Any]:
+def library() -> Iterator[ModuleType]:
     """TFDS, kept from asking Google's bucket about a dataset, and from printing."""
     tfds = import_extra("tensorflow_datasets", "tfds", "A TFDS dataset")
     gcs, bars = tfds.core.utils.gcs_utils, tfds.core.utils.tqdm_utils
@@ -49,7 +50,7 @@ def write_tfds(data: Dataset, folder: Path) -> None:
         )
     count, size = len(data.concept_names), data.description.image_size
 
-    def examples(split: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    def examples(split: Split) -> _Examples:
         for i in range(len(split)):
             bar.update()
             rows = split.regions.index[i] if split.regions else np.full(count, -1)
@@ -57,7 +58,7 @@ def write_tfds(data: Dataset, folder: Path) -> None:
             owners = np.flatnonzero(rows >= 0)[firsts]
             masks = (
                 split.regions.masks([i] * len(owners), owners)
-                if len(owners)
+                if split.regions and len(owners)
                 else np.zeros((1, *size), bool)
             )
             places = np.where(rows >= 0, np.searchsorted(distinct, rows), -1).astype(np.int32)
@@ -96,7 +97,7 @@ def write_tfds(data: Dataset, folder: Path) -> None:
             name = re.sub(r"^(?=[^a-z])", "data_", re.sub(r"[^a-z0-9]+", "_", data.name.lower()))
             VERSION = tfds.core.Version("1.0.0")
 
-            def _info(self) -> Any:
+            def _info(self) -> object:
                 return tfds.core.DatasetInfo(
                     builder=self,
                     features=kinds.FeaturesDict(features),
@@ -104,14 +105,14 @@ def write_tfds(data: Dataset, folder: Path) -> None:
                     disable_shuffling=True,
                 )
 
-            def _split_generators(self, _: Any) -> dict[str, Any]:
+            def _split_generators(self, _: object) -> dict[str, _Examples]:
                 names = {"train": "train", "val": "validation", "test": "test"}
                 return {
                     names[name]: self._generate_examples(split)
                     for name, split in data.splits.items()
                 }
 
-            def _generate_examples(self, split: Any) -> Any:
+            def _generate_examples(self, split: Split) -> _Examples:
                 return examples(split)
 
         Builder(data_dir=folder, file_format="array_record").download_and_prepare()
