@@ -6,7 +6,7 @@ Only the names exported here, and by `core`, `attribution`, `metrics`, `ops`, `r
 
 import importlib.util
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cbm_jax._version import __version__
 
@@ -78,7 +78,7 @@ if _found and _found.origin and Path(_found.origin).parents[1] != Path(__file__)
     )
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name]), name)
     if name in __all__:

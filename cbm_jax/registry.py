@@ -8,22 +8,36 @@ from __future__ import annotations
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from data_pipelines.errors import InputError, suggestion
 
+if TYPE_CHECKING:
+    from cbm_jax.attribution.methods import Method
+    from cbm_jax.auditing.measure import Measure
+    from cbm_jax.core.bottlenecks import Bottleneck
+    from cbm_jax.core.concept_type import ConceptType
+    from cbm_jax.core.task import TaskType
+    from cbm_jax.encoders.backbone import Head
+    from cbm_jax.encoders.entry import EncoderEntry
+    from cbm_jax.metrics.policies import Policy
+    from cbm_jax.repair.base import Repair
+    from cbm_jax.verdict.rule import Rule
 
-def name_of(part: Any) -> str:
+T = TypeVar("T")
+
+
+def name_of(part: object) -> str:
     """What results and files call an object that was passed in place of a name."""
     given = getattr(part, "name", None) or getattr(part, "__name__", None) or type(part).__name__
     return re.sub(r"\W+", "_", str(given)).strip("_")
 
 
-class Table(Mapping[str, Any]):
+class Table(Mapping[str, T]):
     def __init__(self, kind: str, package: str, /, **places: str) -> None:
         self.kind, self._package, self._places = kind, package, places
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> T:
         if name not in self:
             raise InputError(f"There is no {self.kind} {name!r}. {suggestion(str(name), self)}")
         return pkgutil.resolve_name(f"{self._package}.{self._places[name]}")
@@ -31,8 +45,8 @@ class Table(Mapping[str, Any]):
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self._places
 
-    def get(self, name: Any, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
+    def get(self, name: object, default: Any = None) -> T | Any:
+        return self[str(name)] if name in self else default
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)
@@ -40,11 +54,11 @@ class Table(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._places)
 
-    def named(self, parts: Iterable[Any]) -> dict[str, Any]:
+    def named(self, parts: Iterable[str | T]) -> dict[str, T]:
         """Names and objects, as one dictionary of objects."""
         return dict((p, self[p]) if isinstance(p, str) else (name_of(p), p) for p in parts)
 
-    def admitted(self, part: Any) -> Any:
+    def admitted(self, part: object) -> object:
         """An object as a setting: the name of the built-in part that it equals, or else itself."""
         name = name_of(part)
         for known in (name, name.lower()):
@@ -55,7 +69,7 @@ class Table(Mapping[str, Any]):
         return part
 
 
-BOTTLENECKS = Table(
+BOTTLENECKS: Table[Bottleneck] = Table(
     "bottleneck",
     "cbm_jax.core",
     sigmoid="bottlenecks:SIGMOID",
@@ -65,7 +79,7 @@ BOTTLENECKS = Table(
     embedding="embedding:EMBEDDING",
 )
 
-PREDICTORS = Table(
+PREDICTORS: Table[Any] = Table(
     "predictor",
     "cbm_jax.models",
     mlp="predictors:MLP",
@@ -73,21 +87,21 @@ PREDICTORS = Table(
     sparse="predictors:SPARSE",
 )
 
-CONCEPT_TYPES = Table(
+CONCEPT_TYPES: Table[ConceptType] = Table(
     "concept type",
     "cbm_jax.core",
     yes_no="yes_no:YES_NO",
     categorical="categorical:CATEGORICAL",
     continuous="continuous:CONTINUOUS",
 )
-TASKS = Table(
+TASKS: Table[TaskType] = Table(
     "task",
     "cbm_jax.core",
     **{"class": "task:CLASS"},
     regression="regression:REGRESSION",
     multilabel="multilabel:MULTILABEL",
 )
-RULES = Table(
+RULES: Table[Rule] = Table(
     "verdict rule",
     "cbm_jax.verdict",
     learned="learned:LEARNED",
@@ -98,7 +112,7 @@ RULES = Table(
     background="background:BACKGROUND",
     fixed_place="fixed_place:FIXED_PLACE",
 )
-REPAIRS = Table(
+REPAIRS: Table[Repair] = Table(
     "repair",
     "cbm_jax.repair",
     none="base:NONE",
@@ -110,7 +124,7 @@ REPAIRS = Table(
     reweight="reweight:REWEIGHT",
 )
 
-MEASURES = Table(
+MEASURES: Table[Measure] = Table(
     "measure",
     "cbm_jax.auditing.measures",
     accuracy="accuracy:ACCURACY",
@@ -126,7 +140,7 @@ MEASURES = Table(
     sparsity="predictor:SPARSITY",
 )
 
-ENCODERS = Table(
+ENCODERS: Table[EncoderEntry] = Table(
     "encoder",
     "cbm_jax.encoders",
     compact="compact:COMPACT",
@@ -149,14 +163,14 @@ ENCODERS = Table(
     patch_features="vectors:PATCH_FEATURES",
 )
 
-HEADS = Table(
+HEADS: Table[Head] = Table(
     "head",
     "cbm_jax.encoders",
     auto="patch_head:AUTO",
     patches="patch_head:PATCHES",
     pooled="backbone:POOLED",
 )
-METHODS = Table(
+METHODS: Table[Method] = Table(
     "attribution method",
     "cbm_jax.attribution",
     patches="methods:PATCHES",
@@ -175,7 +189,7 @@ METHODS = Table(
     occlusion="methods:OCCLUSION",
 )
 
-POLICIES = Table(
+POLICIES: Table[Policy] = Table(
     "intervention policy",
     "cbm_jax.metrics",
     random="policies:random",

@@ -128,7 +128,7 @@ def architecture_for(
             "--freeze_encoder needs --weights, and one of these as --encoder: "
             f"{listing(published, most=20)}."
         )
-    fields: tuple[tuple[str, Any], ...] = ()
+    fields: tuple[tuple[str, bool | int | float | tuple[int, ...]], ...] = ()
     mean, std = preset["mean"], preset["std"]
     if weights and "patch" in preset:  # The thesis's presets keep their own scaling.
         mean, std, fields = entry.configured(weights)

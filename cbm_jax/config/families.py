@@ -11,6 +11,7 @@ from typing import Any
 
 from cbm_jax.config.hub import read_config
 from data_pipelines.errors import InputError, listing
+from data_pipelines.files import Json
 
 # By `model_type`: the encoder that takes any size of it.
 FAMILIES = {
@@ -41,7 +42,7 @@ _TRANSFORMER = re.compile(
     rf"(?:vit|deit)_({'|'.join(_TRANSFORMERS)})_patch(\d+)_(?:\d+|(?:reg(\d)_)?(dinov2)|(siglip)_\d+)"
 )
 _WITH_TANH = re.compile("giantopt|base_patch32|so400m_patch16|large_patch16_siglip_512")
-_OTHERS: dict[str, dict[str, Any]] = {
+_OTHERS: dict[str, dict[str, object]] = {
     **{
         f"convnext_{size}": {"depths": (3, 3, depth, 3), "hidden_sizes": (width,)}
         for size, depth, width in (
@@ -96,9 +97,9 @@ def described(weights: str) -> dict[str, Any]:
     return config
 
 
-def _of_timm(config: Mapping[str, Any]) -> dict[str, Any]:
+def _of_timm(config: Mapping[str, Json]) -> dict[str, Json]:
     name = str(config["architecture"])
-    found: dict[str, Any] = {"model_type": name}
+    found: dict[str, object] = {"model_type": name}
     if name in _OTHERS:
         found = _OTHERS[name] | {
             "model_type": next(own for own in FAMILIES if name.startswith(own))

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Self, TypeVar, dataclass_transform
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
-from pydantic_core import PydanticUseDefault, core_schema
+from pydantic_core import ErrorDetails, PydanticUseDefault, core_schema
 
 from cbm_jax.registry import Table, name_of
 from data_pipelines.errors import InputError, suggestion
@@ -30,15 +30,15 @@ _KINDS = {
 T = TypeVar("T")
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: object) -> list[object]:
     if isinstance(value, str):
         return [word.strip() for word in value.split(",") if word.strip()]
     return list(value) if isinstance(value, Iterable) else [value]
 
 
-def _with_ranges(value: Any) -> list[Any]:
+def _with_ranges(value: object) -> list[object]:
     """Spells out lists such as `0-2,7`."""
-    items: list[Any] = []
+    items: list[object] = []
     for item in _listed(value):
         span = re.fullmatch(r"(\d+)-(\d+)", str(item))
         if span and not 0 <= int(span[2]) - int(span[1]) < _LONGEST_RANGE:
@@ -47,14 +47,14 @@ def _with_ranges(value: Any) -> list[Any]:
     return items
 
 
-def _distinct(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    if len(set(names := _recorded(items))) < len(names):
+def _distinct(items: tuple[object, ...]) -> tuple[object, ...]:
+    if len(set(names := list(map(_item_name, items)))) < len(names):
         hint = " Give each object a name of its own." * (list(items) != names)
         raise ValueError(f"lists a value twice: {names}.{hint}")
     return items
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     """A path may hold bytes that are not Unicode, and pydantic's own `str` refuses those."""
     if (
         not isinstance(text := os.fspath(value) if isinstance(value, os.PathLike) else value, str)
@@ -83,13 +83,13 @@ class Choice:
 
     names: Collection[str] = ()
     kind: str = ""
-    fits: Callable[[Any], bool] | None = None
+    fits: Callable[[object], bool] | None = None
     takes_paths: bool = False  # And names on Hugging Face.
 
-    def __get_pydantic_core_schema__(self, *_: Any) -> Any:
+    def __get_pydantic_core_schema__(self, *_: object) -> core_schema.CoreSchema:
         return core_schema.no_info_plain_validator_function(self._checked)
 
-    def _checked(self, value: Any) -> Any:
+    def _checked(self, value: object) -> object:
         if self.takes_paths and isinstance(value, os.PathLike):
             return os.path.abspath(value)  # noqa: PTH100
         if self.takes_paths and isinstance(value, str) and "/" in value:
@@ -105,7 +105,7 @@ class Choice:
         return self.names.admitted(value) if isinstance(self.names, Table) else value
 
 
-def is_nnx(value: Any) -> bool:
+def is_nnx(value: object) -> bool:
     """Whether it is an NNX module, or makes one from `rngs`. NNX is slow to import."""
     if (nnx := sys.modules.get("flax.nnx")) is None or hasattr(value, "init_with_output"):
         return False
@@ -116,7 +116,7 @@ def is_nnx(value: Any) -> bool:
     return isinstance(value, nnx.Module) or takes_rngs
 
 
-def option(default: Any, help: str, *, required: bool = False, flag: bool = True) -> Any:
+def option(default: object, help: str, *, required: bool = False, flag: bool = True) -> Any:
     """A field. One that takes only objects is no `flag`."""
     return dataclasses.field(
         default=default, metadata={"help": help, "required": required, "flag": flag}
@@ -131,7 +131,7 @@ def settings(cls: type[T]) -> type[T]:
     checking = made.__init__
 
     @functools.wraps(checking)
-    def init(self: Any, **values: Any) -> None:
+    def init(self: T, **values: object) -> None:
         try:
             checking(self, **values)
         except pydantic.ValidationError as errors:
@@ -141,7 +141,7 @@ def settings(cls: type[T]) -> type[T]:
     return made
 
 
-def _message(error: Any) -> str:
+def _message(error: ErrorDetails) -> str:
     flag, context = f"--{error['loc'][0]} " if error["loc"] else "", error.get("ctx", {})
     if "error" in context:
         return flag * (not isinstance(context["error"], InputError)) + str(context["error"])
@@ -156,7 +156,7 @@ class Settings:
 
     @pydantic.field_validator("*", mode="before")
     @classmethod
-    def _given(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+    def _given(cls, value: object, info: pydantic.ValidationInfo) -> object:
         default = getattr(cls, str(info.field_name))
         if value is None:
             raise PydanticUseDefault
@@ -172,7 +172,7 @@ class Settings:
                 raise InputError(f"--{field.name} needs a value.")
 
     @classmethod
-    def pick(cls, options: Mapping[str, Any]) -> Self:
+    def pick(cls, options: Mapping[str, object]) -> Self:
         """Makes these settings from those of `options` that belong to them."""
         return cls(
             **{f.name: options[f.name] for f in dataclasses.fields(cls) if f.name in options}
@@ -195,11 +195,15 @@ def check_names(options: Iterable[str], groups: Iterable[type[Settings]]) -> Non
             raise InputError(f"There is no setting {name!r} here. {suggestion(name, known)}")
 
 
-def _recorded(value: Any) -> Any:
+def _item_name(item: object) -> object:
+    return item if _is_plain(item) else name_of(item)
+
+
+def _recorded(value: object) -> object:
     if type(value) is tuple:
-        return [item if _is_plain(item) else name_of(item) for item in value]
+        return list(map(_item_name, value))
     return value if _is_plain(value) else CUSTOM
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     return isinstance(value, str | int | float | None)

@@ -48,19 +48,19 @@ LARGEST_SEED = 2**31 - 1
 MOST_EPOCHS = 10**6
 
 
-def _having(attribute: str) -> Callable[[Any], bool]:
+def _having(attribute: str) -> Callable[[object], bool]:
     return lambda value: hasattr(value, attribute) and not isinstance(value, type)
 
 
-def _is_path_or_list(value: Any) -> bool:
+def _is_path_or_list(value: object) -> bool:
     return isinstance(value, str | PathLike | list | tuple)
 
 
-def _are_types(value: Any) -> bool:
+def _are_types(value: object) -> bool:
     return isinstance(value, dict) and all(hasattr(kind, "corrected") for kind in value.values())
 
 
-def _is_module(value: Any) -> bool:
+def _is_module(value: object) -> bool:
     return _having("init_with_output")(value) or is_nnx(value)
 
 

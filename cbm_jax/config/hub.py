@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import re
 from pathlib import Path
-from typing import Any
 
 from data_pipelines.errors import InputError
-from data_pipelines.files import read_json
+from data_pipelines.files import Json, read_json
 
 _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 _SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
@@ -88,7 +87,7 @@ def _download(name: str, file: str) -> Path | None:
         ) from error
 
 
-def read_config(source: str) -> dict[str, Any]:
+def read_config(source: str) -> dict[str, Json]:
     """The `config.json` that is published with these weights, and any settings for their images.
 
     It is empty for a file that stands alone.
@@ -99,7 +98,7 @@ def read_config(source: str) -> dict[str, Any]:
     if not (path.is_dir() or (not path.exists() and _is_hub_name(source))):
         return {}
 
-    def read(file: str) -> dict[str, Any]:
+    def read(file: str) -> dict[str, Json]:
         found = _optional_file(str(path) if path.is_dir() else source, file)
         content = read_json(found) if found else {}
         if not isinstance(content, dict):

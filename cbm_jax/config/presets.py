@@ -32,18 +32,20 @@ def _grey(mean: float, std: float) -> Defaults:
     return {"mean": (mean,) * 3, "std": (std,) * 3}
 
 
-def _stage(optimizer: str, learning_rate: float, epochs: int, **rest: Any) -> Defaults:
+def _stage(optimizer: str, learning_rate: float, epochs: int, **rest: object) -> Defaults:
     usual = {"weight_decay": 0.0, "concept_weight": 1.0, "patience": 15, "augmentation": "none"}
     return usual | {"optimizer": optimizer, "learning_rate": learning_rate, "epochs": epochs} | rest
 
 
-def _one_cycle(learning_rate: float, epochs: int, weight_decay: float, **rest: Any) -> Defaults:
+def _one_cycle(learning_rate: float, epochs: int, weight_decay: float, **rest: object) -> Defaults:
     return _stage(
         "adamw", learning_rate, epochs, schedule="one_cycle", weight_decay=weight_decay, **rest
     )
 
 
-def _laptop(concepts: Defaults, joint_epochs: int, balanced: bool = True, **rest: Any) -> Defaults:
+def _laptop(
+    concepts: Defaults, joint_epochs: int, balanced: bool = True, **rest: object
+) -> Defaults:
     predictor = _one_cycle(0.01, 30, 0.1)
     joint = concepts | {"epochs": joint_epochs, "concept_weight": 30.0}
     # Raw logits are large and nearly all negative, so the usual rates kill a predictor's ReLUs.
@@ -133,7 +135,9 @@ def vector_preset() -> Defaults:
     return _laptop(_FROZEN, _FROZEN["epochs"], encoder="mlp")
 
 
-def _thesis(concepts: Defaults, independent: Defaults, joint: Defaults, **others: Any) -> Defaults:
+def _thesis(
+    concepts: Defaults, independent: Defaults, joint: Defaults, **others: Defaults
+) -> Defaults:
     stages = {"concepts": concepts, "independent": independent, "joint": joint}
     stages = {"sequential": independent, "joint_logit": joint, "standard": joint} | stages | others
     return _BASE | {"stages": stages | {"sequential_logit": stages["sequential"]}}
