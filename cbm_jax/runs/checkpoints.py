@@ -42,7 +42,8 @@ class Snapshot(NamedTuple):
     finished: bool
     history: History
     best: Variables
-    state: Any  # The leaves of each member's `Carry`, then its loss so far this epoch.
+    # The leaves of each member's `Carry`, then its loss so far this epoch.
+    state: list[jax.Array | np.ndarray]
 
 
 def chunks_of(stage_folder: Path, members: int, size: int) -> list[Chunk]:
@@ -101,7 +102,7 @@ class Chunk:
         except (IndexError, InputError, KeyError, TypeError):
             return None
 
-    def checksums(self) -> Any:
+    def checksums(self) -> dict[str, int] | None:
         """Of the newest checkpoint's files, as recorded; None if there is no record."""
         try:
             return read_json(self._saved()[-1] / _MANIFEST)["crc32"]

@@ -37,7 +37,7 @@ class Loaded(NamedTuple):
     dataset: Dataset
 
 
-def load_dataset(data: Data, **settings: Any) -> Dataset:
+def load_dataset(data: Data, **settings: object) -> Dataset:
     """Draws or reads a dataset, and caches it.
 
     Args:
@@ -50,7 +50,9 @@ def load_dataset(data: Data, **settings: Any) -> Dataset:
     check_names(settings, [DataSettings])
     data, settings = with_tables(data, settings)
     found = load_all(
-        [data if isinstance(data, Dataset) else os.fspath(data)], DataSettings(**settings), preset
+        [data if isinstance(data, Dataset) else os.fspath(data)],
+        DataSettings.pick(settings),
+        preset,
     )
     if len(found) > 1:
         raise InputError("load_dataset loads one dataset, so each dial takes one value.")
@@ -58,15 +60,15 @@ def load_dataset(data: Data, **settings: Any) -> Dataset:
 
 
 def with_tables(
-    data: Any, settings: Mapping[str, Any], run: RunFolder | None = None
+    data: object, settings: Mapping[str, Any], run: RunFolder | None = None
 ) -> tuple[Any, dict[str, Any]]:
     """With a table's path in place of each frame. A `run` keeps them, so the commands find them."""
     if run:
         run.check_is_ours()
     folder = run.path if run and not in_bucket(run.path) else cache_folder()
 
-    def written(value: Any, has_images: bool = True) -> Any:
-        if type(value) in (list, tuple):
+    def written(value: object, has_images: bool = True) -> object:
+        if type(value) is list or type(value) is tuple:
             return [written(item) for item in value]
         if not is_frame(value):
             return value

@@ -8,7 +8,6 @@ import importlib.metadata
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
@@ -19,7 +18,7 @@ from cbm_jax.runs.migrations import migrated_config
 from data_pipelines.buckets import children, in_bucket, locate, refuse_mangled_url, resolve
 from data_pipelines.description import Description
 from data_pipelines.errors import InputError, check_format, listing
-from data_pipelines.files import read_json, remove_drafts, write_json
+from data_pipelines.files import Json, read_json, remove_drafts, write_json
 from data_pipelines.frames import WRITTEN
 from data_pipelines.options import Options
 
@@ -48,7 +47,7 @@ class DataRecord:
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    settings: dict[str, Any]  # As they were given. `experiments` holds what they came to.
+    settings: dict[str, object]  # As they were given. `experiments` holds what they came to.
     datasets: tuple[DataRecord, ...]
     experiments: tuple[Experiment, ...]
     # What stands for each object or file of the user's own, to tell whether it has changed.
@@ -110,7 +109,7 @@ class RunFolder:
                 "another --out."
             )
 
-    def read_stored(self) -> dict[str, Any]:
+    def read_stored(self) -> dict[str, Json]:
         if not self.config_file.exists():
             raise InputError(f"{self.shown} is not a run folder: it has no config.json.")
         stored = read_json(self.config_file)
@@ -175,7 +174,7 @@ def changed_objects(old: dict[str, str], new: dict[str, str]) -> list[str]:
     return [f"the {n} was {old[n]} and is now {new[n]}" for n in both if old[n] != new[n]]
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     if value in (None, []):
         return "unset"
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -56,11 +55,9 @@ def read_answers(folder: RunFolder) -> list[Answer]:
 
 def write_answers(folder: RunFolder, answers: Sequence[Answer]) -> None:
     images = {(a.file, a.size): None for a in answers if a.boxes}
-    places, names = (
-        {key: i + 1 for i, key in enumerate(images)},
-        sorted({a.question.attribute for a in answers}),
-    )
-    annotations: list[dict[str, Any]] = []
+    places = {key: i + 1 for i, key in enumerate(images)}
+    names = sorted({a.question.attribute for a in answers})
+    annotations: list[dict[str, object]] = []
     for answer in answers:
         for corners in answer.boxes:
             left, top, right, bottom = np.round(np.multiply(corners, answer.size * 2), 1).tolist()

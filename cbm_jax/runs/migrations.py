@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -13,24 +12,23 @@ from cbm_jax.models.decoder import Decoder
 from cbm_jax.models.model import as_encoded
 from cbm_jax.models.responses import predictor_tables
 from cbm_jax.registry import BOTTLENECKS
-from cbm_jax.runs.details import (
-    Explorer,
-)
+from cbm_jax.runs.details import Explorer
 from cbm_jax.runs.scores import Score
+from data_pipelines.files import Json
 from data_pipelines.images.decoding import FULL_SCALE
 from data_pipelines.schema import ConceptSchema
 
 _LEFT_OUT = "Columns left out, not being yes or no: "
 
 
-def migrated_config(stored: dict[str, Any]) -> dict[str, Any]:
+def migrated_config(stored: dict[str, Json]) -> dict[str, Json]:
     """Holds each dataset to the split, the names and the scale that the run was trained with."""
     if stored["format"] >= 3:
         return stored
     return stored | {"datasets": [_held(record, stored["format"]) for record in stored["datasets"]]}
 
 
-def _held(record: dict[str, Any], version: int) -> dict[str, Any]:
+def _held(record: dict[str, Json], version: int) -> dict[str, Json]:
     options, names = dict(record["options"]), record["description"]
     options |= {kind: names[kind] for kind in ("concept_names", "class_names")}
     options |= {"finds_groups": False, "letter_case": "ignore"}
@@ -50,7 +48,7 @@ def _held(record: dict[str, Any], version: int) -> dict[str, Any]:
     return record | {"options": options}
 
 
-def migrated_card(stored: list[Any], arrays: dict[str, np.ndarray]) -> list[Any]:
+def migrated_card(stored: list[Json], arrays: dict[str, np.ndarray]) -> list[Json]:
     """Changes `arrays` in place. Format 1 has no number, and formats 1 and 2 list no steps."""
     if len(stored) > 5:
         return stored
@@ -66,7 +64,7 @@ def migrated_card(stored: list[Any], arrays: dict[str, np.ndarray]) -> list[Any]
 
 
 def _mend_first_format(
-    identity: Mapping[str, Any], rows: list[Any], arrays: dict[str, np.ndarray]
+    identity: Mapping[str, Json], rows: list[Json], arrays: dict[str, np.ndarray]
 ) -> None:
     """It correlated the predictions with themselves, and kept no tables for the explorer."""
     if "predicted_correlation" in arrays:
@@ -91,7 +89,9 @@ def _mend_first_format(
         ).to_arrays()
 
 
-def stored_decoder(bottleneck: str, layers: Sequence[Sequence[np.ndarray]], levels: Any) -> Decoder:
+def stored_decoder(
+    bottleneck: str, layers: Sequence[Sequence[np.ndarray]], levels: np.ndarray | None
+) -> Decoder:
     """From what format 1 kept of one: a bottleneck's name, and each layer's kernel and bias."""
     widths = [len(bias) for _, bias in layers]
     predictor = core.Predictor(widths[-1], widths[0] * (len(widths) > 1))

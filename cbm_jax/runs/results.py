@@ -54,7 +54,7 @@ class Results:
     risks: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # By the same: a digest of its test inputs, to tell whether two runs were scored on the same.
     tests: dict[str, str] = dataclasses.field(default_factory=dict)
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # The audit's, as flags.
+    settings: dict[str, object] = dataclasses.field(default_factory=dict)  # The audit's, as flags.
 
     @property
     def unusual(self) -> list[str]:
@@ -64,7 +64,7 @@ class Results:
             n for n, usual in USUAL.items() if any(i.get(n, usual) != usual for i in identities)
         ]
 
-    def table(self) -> list[dict[str, Any]]:
+    def table(self) -> list[dict[str, object]]:
         """The rows of `results.csv`."""
         more = (*self.swept, *self.unusual)
         return [
@@ -93,7 +93,7 @@ def save_card(path: Path, card: Scorecard) -> None:
     for detail in card.scores.details.values():
         arrays |= detail.to_arrays()
     for key, score in card.scores.metrics.items():
-        parts: dict[str, Any] = dict(zip(_PARTS, score.concepts or (), strict=False))
+        parts: dict[str, object] = dict(zip(_PARTS, score.concepts or (), strict=False))
         parts |= {
             "meaning": score.meaning or None,
             "origin": score.origin or None,
@@ -124,8 +124,9 @@ def load_card(path: Path) -> Scorecard:
     whole.skipped = skipped
     for split, metric, variant, *mean in rows:
         own = {
-            n: arrays.get(dotted(n, metric, variant))
+            n: arrays[name]
             for n in (*_PARTS, "draws", "count", "chance", "meaning", "origin")
+            if (name := dotted(n, metric, variant)) in arrays
         }
         whole.add(metric, _score(own if split == "test" else {}, *mean), variant, split)
     ended = {
@@ -139,8 +140,7 @@ def load_card(path: Path) -> Scorecard:
     return Scorecard(identity, whole, inputs, ended, path.name)
 
 
-def _score(parts: dict[str, Any], value: float, n_undefined: int) -> Score:
-    parts = {name: part for name, part in parts.items() if part is not None}
+def _score(parts: Arrays, value: float, n_undefined: int) -> Score:
     return Score(
         *(value, n_undefined, float(parts.get("chance", np.nan))),
         Draws(parts["draws"], float(parts["count"])) if "draws" in parts else None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -102,7 +102,7 @@ class Detail:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self | None:
-        found: dict[str, Any] = {}
+        found: dict[str, np.ndarray | Arrays] = {}
         for field in dataclasses.fields(cls):
             name = dotted(cls.prefix, field.name)
             own = {

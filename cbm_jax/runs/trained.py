@@ -107,7 +107,7 @@ class TrainedRun:
             n for n in SWEPT if any(len({getattr(m, n) for m in s.members}) > 1 for s in stages)
         ]
 
-    def pick(self, wanted: Mapping[str, Any]) -> Entry:
+    def pick(self, wanted: Mapping[str, object]) -> Entry:
         """The one model whose columns have these values."""
         every = [entry.columns() for entry in self.entries]
         for name, value in wanted.items():
@@ -215,7 +215,7 @@ class TrainedRun:
         )
         return Model(placed, levels, blueprint)
 
-    def checksums(self, entry: Entry) -> list[Any]:
+    def checksums(self, entry: Entry) -> list[dict[str, int] | int | None]:
         """They change whenever this model's weights do."""
         stages = (entry.variant.encoder_stage, entry.variant.predictor_stage)
         amended = jax.tree.leaves(self.later(entry)) if entry.is_amended else []
