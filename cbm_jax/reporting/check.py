@@ -38,10 +38,8 @@ def checks(summary: Summary, panel: Panel) -> list[Check]:
 
 
 def _check(summary: Summary, panel: Panel, before: Group, after: Group) -> Check:
-    later, pair = (
-        {v.place: v for v in after.verdicts},
-        Pair(*(Models("", panel, g, None) for g in (after, before))),
-    )
+    later = {v.place: v for v in after.verdicts}
+    pair = Pair(*(Models("", panel, g, None) for g in (after, before)))
     concepts = [
         (v, later[v.place])
         for v in before.verdicts

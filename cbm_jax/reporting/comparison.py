@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from cbm_jax.auditing.measure import Term
 from cbm_jax.reporting import latex
-from cbm_jax.reporting.differences import Comparison
+from cbm_jax.reporting.differences import Comparison, Difference
 from cbm_jax.reporting.drawing import colour, data_url, grid, save_for_print, short, styled, wrapped
+from cbm_jax.reporting.summary import Spread
 from cbm_jax.reporting.templating import template
 from cbm_jax.reporting.text import csv_numbers
 from data_pipelines.files import write_csv, write_text
@@ -23,18 +24,19 @@ _COLUMNS = (
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> None:
-    tables: list[dict[str, Any]] = []
+    tables: list[dict[str, object]] = []
     rows, blocks = [], []
     for pair in comparison.pairs:
         sides = pair.models, pair.baseline
         who = [word for side in sides for word in (side.run, side.panel.title, side.group.title)]
-        tables.append({"pair": pair, "rows": []})
+        shown: list[tuple[Term, Spread, Spread, Difference]] = []
+        tables.append({"pair": pair, "rows": shown})
         blocks.append([latex.heading(f"{sides[0].title}, against {sides[1].title}", 4)])
         for metric, term in comparison.terms.items():
             own, theirs = (side.group.headline(metric)[0] for side in sides)
             if np.isnan((found := pair.difference(metric)).mean):
                 continue
-            tables[-1]["rows"].append((term, theirs, own, found))
+            shown.append((term, theirs, own, found))
             numbers = csv_numbers(own.mean, theirs.mean, *found)
             rows.append([*who, metric, *numbers, pair.is_paired])
             if term.column:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,9 +12,7 @@ from matplotlib.figure import Figure
 from cbm_jax.metrics import task
 from cbm_jax.reporting.drawing import colour, grid, short
 from cbm_jax.reporting.summary import Group, Panel
-from cbm_jax.runs.details import (
-    TaskPredictions,
-)
+from cbm_jax.runs.details import TaskPredictions
 from cbm_jax.statistics import defined_means, ratio
 from data_pipelines.tasks import REGRESSION
 
@@ -56,7 +54,9 @@ COLUMNS = {
 }
 
 
-def rows(found: Diagnostics, names: tuple[str, ...]) -> dict[str, Iterator[tuple[Any, ...]]]:
+def rows(
+    found: Diagnostics, names: tuple[str, ...]
+) -> dict[str, Iterator[tuple[str | float, ...]]]:
     """For the tables of `COLUMNS`."""
     cells = np.ndenumerate(found.confusion.round(3))
     return {
@@ -77,10 +77,8 @@ def figure(panel: Panel) -> Figure | None:
         calibrated.plot(claimed, observed, color=colour(index), lw=1)
         sizes = 6 + 90 * samples / samples.sum()
         calibrated.scatter(claimed, observed, sizes, color=colour(index), clip_on=False)
-    title, names = (
-        panel.lead.title if panel.lead.title in found else next(iter(found)),
-        panel.data.class_names,
-    )
+    title = panel.lead.title if panel.lead.title in found else next(iter(found))
+    names = panel.data.class_names
     about = short(names[own.positive], 24) if own.positive >= 0 else None
     roc.set(title=f"ROC curve, {about or 'mean over classes'}")
     roc.set(xlabel="1 - specificity", ylabel="sensitivity")

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cbm_jax.auditing.measure import Term
 from cbm_jax.config.plan import USUAL
 from cbm_jax.reporting.summary import Group, Panel, Spread, Summary, is_share
-from cbm_jax.runs.details import (
-    ConceptPredictions,
-    Overlaps,
-    TaskPredictions,
-)
+from cbm_jax.runs.details import ConceptPredictions, Overlaps, TaskPredictions
 from cbm_jax.statistics import Draws, mean_interval
 
 
@@ -52,8 +48,8 @@ class Models:
         )
 
     @property
-    def truth(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def truth(self) -> dict[str, np.ndarray | float]:
+        found: dict[str, np.ndarray | float] = {}
         for group in self.panel.groups:
             if concepts := group.first(ConceptPredictions):
                 found["concepts"] = concepts.true_concepts

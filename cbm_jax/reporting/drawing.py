@@ -7,9 +7,9 @@ import contextlib
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import matplotlib as mpl
 import numpy as np
@@ -20,10 +20,13 @@ from matplotlib.figure import Figure
 from cbm_jax.reporting.fonts import legible
 from data_pipelines.files import atomic
 
+if TYPE_CHECKING:
+    from matplotlib.typing import RcKeyType
+
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#8C564B")
 DPI = 130
-_STYLE: Any = {
+_STYLE: dict[RcKeyType, object] = {
     "font.size": 9,
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
@@ -46,11 +49,20 @@ def colour(index: int) -> str:
 
 
 def grid(
-    rows: int, columns: int, width: float, height: float, **shared: Any
+    rows: int,
+    columns: int,
+    width: float,
+    height: float,
+    *,
+    sharex: bool = False,
+    sharey: bool = False,
+    height_ratios: Sequence[float] | None = None,
 ) -> tuple[Figure, np.ndarray]:
     """A figure of panels that are each about `width` by `height` inches."""
     figure = Figure(figsize=(columns * width + 0.5, rows * height + 0.4), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+    return figure, figure.subplots(
+        rows, columns, squeeze=False, sharex=sharex, sharey=sharey, height_ratios=height_ratios
+    )
 
 
 def short(name: str, most: int = 60) -> str:

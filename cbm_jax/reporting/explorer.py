@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import base64
 import io
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from cbm_jax.reporting.drawing import data_url
 from cbm_jax.reporting.summary import Group, Panel, Summary
-from cbm_jax.runs.details import (
-    ConceptPredictions,
-    Explorer,
-    TaskPredictions,
-)
+from cbm_jax.runs.details import ConceptPredictions, Explorer, TaskPredictions
 from cbm_jax.runs.results import Scorecard
 from data_pipelines.schema import value_name
 
 
-def explorer_data(summary: Summary) -> list[dict[str, Any]]:
+def explorer_data(summary: Summary) -> list[dict[str, object]]:
     return [
         _model(panel, group, card)
         for panel in summary.panels
@@ -30,7 +25,7 @@ def explorer_data(summary: Summary) -> list[dict[str, Any]]:
     ]
 
 
-def _model(panel: Panel, group: Group, card: Scorecard) -> dict[str, Any]:
+def _model(panel: Panel, group: Group, card: Scorecard) -> dict[str, object]:
     kept, task = card.scores.detail(Explorer), card.scores.detail(TaskPredictions)
     concepts, names = card.scores.detail(ConceptPredictions), panel.data.concept_names
     assert kept and task and concepts

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ def write_tables(summary: Summary, folder: Path) -> None:
     """Where settings were swept, they hold the choice that did best on the validation split."""
     kind = (*_KIND, *summary.unusual, *summary.swept)
     overall, by_concept, judged = [], [], []
-    of_label: dict[str, list[Any]] = {name: [] for name in diagnostics.COLUMNS}
+    of_label: dict[str, list[list[object]]] = {name: [] for name in diagnostics.COLUMNS}
     for panel in summary.panels:
         for group in panel.groups:
             who = [group.cards[0].identity[name] for name in kind]
@@ -86,6 +85,6 @@ def _concepts(
     return zip(names, spreads, strict=False)
 
 
-def _cells(spread: Spread) -> list[Any]:
+def _cells(spread: Spread) -> list[object]:
     numbers = (spread.mean, spread.std, spread.margin if len(spread.values) else np.nan)
     return [*csv_numbers(*numbers), len(spread.values)]

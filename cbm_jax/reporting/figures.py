@@ -39,14 +39,12 @@ _CURVES = {
 
 
 def overview(summary: Summary) -> Figure | None:
-    metrics, terms = (
-        [
-            m
-            for m in summary.columns
-            if summary.terms[m].section != LEAKS and m not in _NOT_IN_OVERVIEW
-        ],
-        summary.terms,
-    )
+    metrics = [
+        m
+        for m in summary.columns
+        if summary.terms[m].section != LEAKS and m not in _NOT_IN_OVERVIEW
+    ]
+    terms = summary.terms
     if not metrics:
         return None
     rows = len(summary.groups) + len(summary.panels)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import shlex
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cbm_jax.config.fields import CUSTOM
 from cbm_jax.config.groups import DataSettings, TrainSettings
@@ -29,10 +29,8 @@ def next_step(folder: RunFolder, config: Config, panel: Panel) -> NextStep | Non
     doubted = [v for v in latest.verdicts if v.outcome != TRUST and v.wants_marks]
     if not doubted or who["dataset"] != who["scored_on"]:
         return None
-    faulty, out = (
-        [v for v in doubted if v.outcome == DISTRUST],
-        shlex.quote(f"--out={folder.shown}"),
-    )
+    faulty = [v for v in doubted if v.outcome == DISTRUST]
+    out = shlex.quote(f"--out={folder.shown}")
     can_mark = _lists(folder, panel.data.name)
     if not config.experiments:
         text = "Mark the images of to_mark.csv in any tool, and audit again with their regions."
@@ -61,19 +59,19 @@ def _lists(folder: RunFolder, dataset: str) -> bool:
     return any(row[0] == as_text(dataset) for row in rows)
 
 
-def write_flags(folder: RunFolder, config: Config, audit: dict[str, Any]) -> None:
+def write_flags(folder: RunFolder, config: Config, audit: dict[str, object]) -> None:
     """Writes the run's own settings as `run.flags`, if the command line can repeat it."""
     if (flags := _flags(config, audit)) is not None:
         write_text(folder.path / _FLAG_FILE, "".join(f"{flag}\n" for flag in flags))
 
 
-def _flag(name: str, value: Any) -> str:
+def _flag(name: str, value: object) -> str:
     if value is True:
         return f"--{name}"
     return f"--{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
-def _flags(config: Config, audit: dict[str, Any]) -> list[str] | None:
+def _flags(config: Config, audit: dict[str, object]) -> list[str] | None:
     sources = [config.dataset(experiment.dataset).source for experiment in config.experiments]
     own_modules = any(key.split()[0] in OWN_SETTINGS for key in config.signatures)
     own_modules = own_modules or isinstance(audit.get("shared_places"), list)

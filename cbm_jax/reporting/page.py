@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -21,9 +20,7 @@ from cbm_jax.reporting.next_steps import next_step, write_flags
 from cbm_jax.reporting.strips import gauge_layout, strip
 from cbm_jax.reporting.summary import Summary
 from cbm_jax.reporting.templating import template
-from cbm_jax.runs.details import (
-    Examples,
-)
+from cbm_jax.runs.details import Examples
 from cbm_jax.runs.folder import Config, RunFolder
 from cbm_jax.runs.results import read_results
 from cbm_jax.runs.trained import CHOICE_FILE
@@ -50,7 +47,7 @@ def write_report(folder: RunFolder, rules: Sequence[Rule] = ()) -> None:
     summary, pictures = Summary(results, rules), dict[str, bytes]()
     write_tables(summary, folder.path)
 
-    def embed(figure: Figure | None, name: str) -> dict[str, Any] | None:
+    def embed(figure: Figure | None, name: str) -> dict[str, object] | None:
         if figure is None:
             return None
         content = pictures[name] = save_for_print(figure, folder.figures / f"{name}.png")

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from cbm_jax.auditing.audit import glossary
@@ -17,9 +18,7 @@ from cbm_jax.config.groups import TrainSettings
 from cbm_jax.config.modes import mode_named
 from cbm_jax.config.plan import USUAL
 from cbm_jax.reporting.glossary import terms
-from cbm_jax.runs.details import (
-    ConceptPredictions,
-)
+from cbm_jax.runs.details import ConceptPredictions
 from cbm_jax.runs.results import Results, Scorecard
 from cbm_jax.runs.scores import D, Score
 from cbm_jax.statistics import Draws, defined_means, margin
@@ -57,7 +56,7 @@ def is_share(metric: str) -> bool:
     return metric not in glossary() or glossary()[metric].is_share
 
 
-def mean_over(seeds: Any) -> np.ndarray:
+def mean_over(seeds: ArrayLike) -> np.ndarray:
     return defined_means(np.array(seeds, float), 0)
 
 
@@ -200,7 +199,7 @@ class Panel:
     def repairs_of(self, group: Group) -> list[Group]:
         """The same kind of model, without repair and with each that was trained."""
 
-        def kind(group: Group) -> list[Any]:
+        def kind(group: Group) -> list[str | None]:
             who = group.cards[0].identity
             return [who.get(name) for name in ("mode", "bottleneck", "predictor")]
 
@@ -215,8 +214,9 @@ class Panel:
         return [self.groups[kinds.index(kind)] for kind in dict.fromkeys(kinds)]
 
 
-def _title(identity: dict[str, Any]) -> str:
+def _title(card: Scorecard) -> str:
     """The mode, and whatever else about a model is not the default."""
+    identity = card.identity
     plain = not mode_named(identity["mode"]).learns_concepts or not identity["bottleneck"]
     usual = {
         "bottleneck": identity["bottleneck"] if plain else TrainSettings.bottleneck[0],
@@ -235,7 +235,7 @@ class Summary:
         self.panels: list[Panel] = []
         chosen: dict[tuple[str, str], int] = {}
         table = pd.DataFrame([card.identity for card in self.cards])
-        table = table.assign(title=[_title(card.identity) for card in self.cards])
+        table = table.assign(title=list(map(_title, self.cards)))
         for (dataset, scored_on), panel in table.groupby(["dataset", "scored_on"], sort=False):
             candidates, groups, data = [], [], results.datasets[dataset, scored_on]
             for title, same in panel.groupby("title", sort=False):

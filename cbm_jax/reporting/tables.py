@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,12 +11,7 @@ from cbm_jax.metrics.bootstrap import resample_weights
 from cbm_jax.metrics.contributions import concept_contributions
 from cbm_jax.registry import TASKS
 from cbm_jax.reporting.summary import Panel, Summary
-from cbm_jax.runs.details import (
-    Marks,
-    Relevance,
-    TaskPredictions,
-    Training,
-)
+from cbm_jax.runs.details import Marks, Relevance, TaskPredictions, Training
 from cbm_jax.verdict import Interval
 from data_pipelines.dataset import SPLITS
 from data_pipelines.errors import listing
@@ -25,7 +20,7 @@ from data_pipelines.tasks import REGRESSION
 _MOST_CONTRIBUTORS, _MANY_IMAGES = 5, 500
 
 
-def measures(summary: Summary, *, headline: bool) -> dict[str, list[dict[str, Any]]]:
+def measures(summary: Summary, *, headline: bool) -> dict[str, list[Mapping[str, object]]]:
     """Rows by section: the main measures, or else all the rest and every variant."""
     found = {
         key[:2]: None
@@ -33,7 +28,7 @@ def measures(summary: Summary, *, headline: bool) -> dict[str, list[dict[str, An
         for key in card.scores.metrics
         if key.split == "test"
     }
-    sections: dict[str, list[dict[str, Any]]] = {}
+    sections: dict[str, list[Mapping[str, object]]] = {}
     for metric, term in summary.terms.items():
         for variant in (variant for name, variant in found if name == metric):
             main = variant in (summary.groups[0].main_variant(metric), *term.headline_variants)
@@ -48,18 +43,19 @@ def measures(summary: Summary, *, headline: bool) -> dict[str, list[dict[str, An
     return sections
 
 
-def concepts(summary: Summary, panel: Panel) -> dict[str, Any]:
+def concepts(summary: Summary, panel: Panel) -> dict[str, object]:
     """Each concept's measures in the leading models."""
-    lead, columns = panel.lead, dict[str, Any]()
+    lead, columns = panel.lead, dict[str, Iterable[float]]()
     for metric, term in summary.terms.items():
         if term.by_concept and (spreads := lead.by_concept(metric, lead.main_variant(metric))):
             columns[term.title] = [spread.mean for spread in spreads]
-    columns = {"Present in": lead.prevalence} | columns if columns else {}
+    if columns and (prevalence := lead.prevalence) is not None:
+        columns = {"Present in": prevalence, **columns}
     rows = zip(panel.data.concept_names, *columns.values(), strict=True) if columns else ()
     return {"titles": list(columns), "rows": list(rows)}
 
 
-def contributions(panel: Panel) -> list[dict[str, Any]]:
+def contributions(panel: Panel) -> list[dict[str, object]]:
     """For each class, the concepts that most decided it in the first seed of the leading models."""
     first = panel.lead.cards[0].scores
     relevance, task = first.detail(Relevance), first.detail(TaskPredictions)
@@ -105,7 +101,7 @@ def _marks(panel: Panel) -> list[str]:
     return [f"{panel.title}: {words}" for words in said]
 
 
-def choices(summary: Summary) -> list[dict[str, Any]]:
+def choices(summary: Summary) -> list[dict[str, object]]:
     """Every setting that was tried, with its validation scores and whether it was chosen."""
     return [
         {
