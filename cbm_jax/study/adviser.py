@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
@@ -19,7 +19,16 @@ if TYPE_CHECKING:
     from cbm_jax.models.decoder import Decoder
 
 
-def stored_adviser(decoder: Decoder, keys: Sequence[str], encoded: np.ndarray) -> dict[str, Any]:
+class StoredAdviser(TypedDict):
+    """Each array is packed as text."""
+
+    concepts: dict[str, list[float]]  # By sample.
+    layers: list[list[str]]  # Each one's kernel and bias.
+    base: str
+    attributes: list[tuple[Sequence[int], str, str]]  # The fields of each `Response`.
+
+
+def stored_adviser(decoder: Decoder, keys: Sequence[str], encoded: np.ndarray) -> StoredAdviser:
     """What `Adviser` reads. `encoded` has the encoder's output for the sample of each key."""
     if (layers := decoder.dense_layers()) is None:
         raise InputError("a study cannot run a predictor of your own")
@@ -29,13 +38,13 @@ def stored_adviser(decoder: Decoder, keys: Sequence[str], encoded: np.ndarray) -
         "layers": [list(map(_packed, layer)) for layer in layers],
         "base": _packed(found.base),
         "attributes": [
-            [columns, _packed(units), _packed(table)] for columns, units, table in found.attributes
+            (columns, _packed(units), _packed(table)) for columns, units, table in found.attributes
         ],
     }
 
 
 class Adviser:
-    def __init__(self, stored: Mapping[str, Any]) -> None:
+    def __init__(self, stored: StoredAdviser) -> None:
         self._places = {key: place for place, key in enumerate(stored["concepts"])}
         self._layers = [[_unpacked(x).astype(float) for x in layer] for layer in stored["layers"]]
         self._responses = Responses(

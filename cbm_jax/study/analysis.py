@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 
 from cbm_jax.study.cohorts import Cohort, Cohorts
 from cbm_jax.study.definition import Study
 from cbm_jax.study.inference import anova, estimate, participant_means, welch, with_holm
-from cbm_jax.study.records import ADJUSTMENT, CORRECTION, Records, Row, grouped, mean
+from cbm_jax.study.records import ADJUSTMENT, CORRECTION, Records, Row, mean
 
 _ALIGNMENTS = {kind: f"aligned_{kind}" for kind in ("any", "initial", "final", "intermediate")}
 _EXPERIENCE = ("domain", "computing")
 _MEASURES = ("accuracy", "alignment")
+# The columns that are counted or grouped by, which even a table with no rows must have.
+_ALWAYS = (
+    *("participant", "group", "stage", "finished", "decisions", "interventions", "sus", "scs"),
+    *("step", "round", "order", "truth", "used_neither", "no_move_suggested", "model_correct"),
+    *_EXPERIENCE,
+    *_ALIGNMENTS.values(),
+)
 _STAGES = {
     "before_the_task": ("demographics", "brief", "tutorial"),
     "during_the_task": ("task", "result"),
@@ -22,37 +30,42 @@ _STAGES = {
 }
 
 
-def _estimates(rows: Sequence[Row], *same: str, **columns: str) -> Row:
+def _estimates(rows: pd.DataFrame, *same: str, **columns: str) -> Row:
     """Of columns that keep their names, and of those given a new one."""
     named = dict(zip(same, same, strict=True)) | columns
     return {k: v for name, column in named.items() for k, v in estimate(name, rows, column).items()}
 
 
-def _where(rows: Sequence[Row], column: str, holds: bool) -> list[Row]:
-    return [row for row in rows if row[column] is not None and bool(row[column]) == holds]
+def _frame(rows: Sequence[Row]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=None if rows else _ALWAYS)
 
 
-def _count(rows: Sequence[Row]) -> int:
-    return len({row["participant"] for row in rows})
+def _where(rows: pd.DataFrame, column: str, holds: bool) -> pd.DataFrame:
+    """A row where the column is undefined is on neither side."""
+    return rows[rows[column].notna() & (rows[column].astype(bool) == holds)]
 
 
-def _route(decision: Row) -> tuple[str, str, str]:
-    """Its way through figure 5.1 of the thesis."""
-    interacted = decision["interventions"] or not decision["used_neither"]
-    label = next(
-        (kind for kind in ("initial", "final", "intermediate") if decision[f"aligned_{kind}"]),
-        "no move suggested" if decision["aligned_any"] is None else "another",
+def _routes(decisions: pd.DataFrame) -> pd.DataFrame:
+    """Each one's way through figure 5.1 of the thesis."""
+    intervened, kinds = decisions["interventions"] > 0, ["initial", "final", "intermediate"]
+    cases = [
+        *(decisions[f"aligned_{kind}"].eq(True) for kind in kinds),
+        decisions["aligned_any"].isna(),
+    ]
+    return decisions.assign(
+        interacted=np.where(intervened | decisions["used_neither"].ne(True), "yes", "no"),
+        intervened=np.where(intervened, "yes", "no"),
+        label_chosen=np.select(cases, [*kinds, "no move suggested"], "another"),
     )
-    return "yes" if interacted else "no", "yes" if decision["interventions"] else "no", label
 
 
 class Analysis:
     """All but `unaided_accuracy` leaves out decisions that were made without advice."""
 
     def __init__(self, study: Study, records: Records) -> None:
-        self._study, self._records, self._people = study, records, records.participants
-        self._cohorts = Cohorts(study, records.participants)
-        self._advised = [row for row in records.decisions if row["advised"]]
+        self._study, self._people = study, _frame(records.participants)
+        self._cohorts, self._edits = Cohorts(study, self._people), _frame(records.interventions)
+        self._advised = _frame([row for row in records.decisions if row["advised"]])
 
     def tables(self) -> dict[str, list[Row]]:
         cohorts = self._cohorts
@@ -85,23 +98,16 @@ class Analysis:
         }
         return tables | {f"{name}_items": self._items(name) for name in self._study.questionnaires}
 
-    def _split(
-        self, cohorts: Sequence[Cohort], rows: Sequence[Row], column: str
-    ) -> Iterator[tuple[str, int | str, list[Row]]]:
-        for cohort in cohorts:
-            for value, same in sorted(grouped(cohort.of(rows), column).items()):
-                yield cohort.name, value, same
-
     def _attrition(self) -> list[Row]:
         parts = [(cohort.name, cohort.of(self._people)) for cohort in self._cohorts.groups]
-        parts += [("no group yet", [p for p in self._people if not p["group"]])]
+        parts += [("no group yet", self._people[self._people["group"].isna()])]
         return [
             {"group": name, "consented": len(people)}
             | {
-                f"stopped_{when}": sum(person["stage"] in stages for person in people)
-                for when, stages in _STAGES.items()
+                f"stopped_{when}": int(people["stage"].isin(own).sum())
+                for when, own in _STAGES.items()
             }
-            | {"finished": sum(person["finished"] for person in people)}
+            | {"finished": int(people["finished"].sum())}
             for name, people in [*parts, ("everybody", self._people)]
         ]
 
@@ -110,7 +116,7 @@ class Analysis:
             {
                 "group": cohort.name,
                 "participants": len(people := cohort.of(self._people)),
-                "finished": sum(person["finished"] for person in people),
+                "finished": int(people["finished"].sum()),
             }
             | _estimates(people, "unaided_accuracy", "score", "sus", "scs")
             for cohort in self._cohorts.every
@@ -122,18 +128,18 @@ class Analysis:
             rows = cohort.of(self._advised)
             did, never = (part.of(rows) for part in self._cohorts.by_intervening(cohort))
             table.append(
-                {"group": cohort.name, "participants": _count(rows), "decisions": len(rows)}
+                {"group": cohort.name, "participants": rows["participant"].nunique()}
+                | {"decisions": len(rows)}
                 | estimate("accuracy", rows, "correct")
-                | {"who_intervened": _count(did)}
+                | {"who_intervened": did["participant"].nunique()}
                 | estimate("with_interventions", did, "correct")
                 | estimate("without_interventions", never, "correct")
                 | estimate("model_alone", rows, "model_correct")
             )
         return table
 
-    def _by_decision(self) -> Iterator[tuple[Row, list[Row]]]:
-        able = self._cohorts.able_groups
-        for cohort in [*able, *[self._cohorts.able] * (len(able) > 1)]:
+    def _by_decision(self) -> Iterator[tuple[Row, pd.DataFrame]]:
+        for cohort in self._cohorts.every_able:
             for intervened in (True, False):
                 rows = _where(cohort.of(self._advised), "interventions", intervened)
                 word = "yes" if intervened else "no"
@@ -147,9 +153,10 @@ class Analysis:
 
     def _accuracy_by_class(self) -> list[Row]:
         return [
-            {"group": name, "class": truth, "decisions": len(rows)}
+            {"group": cohort.name, "class": truth, "decisions": len(rows)}
             | _estimates(rows, accuracy="correct", model_alone="model_correct")
-            for name, truth, rows in self._split(self._cohorts.every, self._advised, "truth")
+            for cohort in self._cohorts.every
+            for truth, rows in cohort.of(self._advised).groupby("truth")
         ]
 
     def _alignment(self) -> list[Row]:
@@ -219,50 +226,41 @@ class Analysis:
         ]
 
     def _types(self) -> list[Row]:
-        table, able = [], self._cohorts.able_groups
-        for cohort in [*able, *[self._cohorts.able] * (len(able) > 1)]:
-            rows = cohort.of(self._records.interventions)
-            samples = len({(row["participant"], row["step"]) for row in rows})
-            for kind in ("all", CORRECTION, ADJUSTMENT) if rows else ():
-                chosen = [row for row in rows if kind in ("all", row["type"])]
-                concepts = sum(row["cumulative_change"] is not None for row in chosen)
+        table = []
+        for cohort in self._cohorts.every_able:
+            rows = cohort.of(self._edits)
+            samples = rows.groupby(["participant", "step"]).ngroups
+            for kind in ("all", CORRECTION, ADJUSTMENT) if samples else ():
+                own = rows if kind == "all" else rows[rows["type"] == kind]
+                counts = {"per_sample": len(own), "concepts": own["cumulative_change"].count()}
+                counts |= dict(own[["binary", "changed_label", "reversal"]].sum())
                 table.append(
-                    {"group": cohort.name, "type": kind, "total": len(chosen)}
-                    | {"per_sample": len(chosen) / samples, "concepts": concepts / samples}
-                    | {
-                        flag: sum(row[flag] for row in chosen) / samples
-                        for flag in ("binary", "changed_label", "reversal")
-                    }
-                    | {size: mean(chosen, size) for size in ("magnitude", "cumulative_change")}
+                    {"group": cohort.name, "type": kind, "total": len(own)}
+                    | {name: int(count) / samples for name, count in counts.items()}
+                    | {size: mean(own[size]) for size in ("magnitude", "cumulative_change")}
                 )
         return table
 
     def _flow(self) -> list[Row]:
-        return [
-            {"group": cohort.name}
-            | dict(zip(("interacted", "intervened", "label_chosen"), route, strict=True))
-            | {"samples": count}
-            for cohort in self._cohorts.groups
-            for route, count in sorted(Counter(map(_route, cohort.of(self._advised))).items())
-        ]
+        routes, ways = _routes(self._advised), ["group", "interacted", "intervened", "label_chosen"]
+        counts = (cohort.of(routes).groupby(ways).size() for cohort in self._cohorts.groups)
+        return pd.concat(counts).reset_index(name="samples").to_dict("records")
 
     def _over_time(self) -> list[Row]:
         columns = ("used_suggestion", "used_concepts", "used_neither", "interventions")
         return [
-            {"group": name, "round": int(place) + 1} | _estimates(rows, *columns)
-            for name, place, rows in self._split(self._cohorts.groups, self._advised, "round")
+            {"group": cohort.name, "round": place + 1} | _estimates(rows, *columns)
+            for cohort in self._cohorts.groups
+            for place, rows in cohort.of(self._advised).groupby("round")
         ]
 
     def _interventions_over_time(self) -> list[Row]:
-        table = []
-        for name, place, rows in self._split(self._cohorts.able_groups, self._advised, "round"):
-            table.append({"group": name, "round": int(place) + 1})
-            for what, column in (
-                ("label", "model_correct"),
-                ("concepts", "model_concepts_correct"),
-            ):
-                for word, right in (("right", True), ("wrong", False)):
-                    chosen = _where(rows, column, right)
+        table, known = [], {"label": "model_correct", "concepts": "model_concepts_correct"}
+        for cohort in self._cohorts.able_groups:
+            for place, rows in cohort.of(self._advised).groupby("round"):
+                table.append({"group": cohort.name, "round": place + 1})
+                for what, word in itertools.product(known, ("right", "wrong")):
+                    chosen = _where(rows, known[what], word == "right")
                     table[-1] |= estimate(f"{what}_{word}", chosen, "interventions")
         return table
 
@@ -272,11 +270,11 @@ class Analysis:
             for what in ("correct", "precision", "recall")
             for who in ("model", "untouched")
         ]
-        parts = self._split(self._cohorts.groups, self._records.interventions, "order")
         return [
-            {"group": name, "interventions": order, "samples": len(rows)}
+            {"group": cohort.name, "interventions": order, "samples": len(rows)}
             | _estimates(rows, *columns)
-            for name, order, rows in parts
+            for cohort in self._cohorts.groups
+            for order, rows in cohort.of(self._edits).groupby("order")
         ]
 
     def _items(self, name: str) -> list[Row]:
@@ -290,5 +288,5 @@ class Analysis:
             {"group": cohort.name, "participants": len(people)}
             | _estimates(people, **columns, overall=name)
             for cohort in parts
-            if (people := [p for p in cohort.of(self._people) if p[name] is not None])
+            if len(people := cohort.of(self._people).dropna(subset=name))
         ]

@@ -6,24 +6,21 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import pandas as pd
+
 from cbm_jax.study.definition import INTERFACES, Study
-from cbm_jax.study.records import Row, grouped
 
 
 class Cohort(NamedTuple):
     name: str
     codes: frozenset[str]
 
-    def of(self, rows: Sequence[Row]) -> list[Row]:
-        return [row for row in rows if row["participant"] in self.codes]
-
-
-def _codes(people: Iterable[Row]) -> frozenset[str]:
-    return frozenset(person["participant"] for person in people)
+    def of(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[rows["participant"].isin(self.codes)]
 
 
 class Cohorts:
-    def __init__(self, study: Study, participants: Sequence[Row]) -> None:
+    def __init__(self, study: Study, participants: pd.DataFrame) -> None:
         self._study, self._people = study, participants
         self._groups = [study.group(group["name"]) for group in study.groups]
         self.groups = [self._pool(group.name, [group.name]) for group in self._groups]
@@ -33,6 +30,7 @@ class Cohorts:
         able = [group.name for group in self._groups if group.can_intervene]
         self.able = self._pool("all who could intervene", able)
         self.able_groups = [cohort for cohort in self.groups if cohort.name in able]
+        self.every_able = [*self.able_groups, *[self.able] * (len(able) > 1)]
         # Each group, and then each set of groups that is more than one.
         self.every = [
             *self.groups,
@@ -42,7 +40,9 @@ class Cohorts:
         ]
 
     def _pool(self, name: str, groups: Sequence[str]) -> Cohort:
-        return Cohort(name, _codes(p for p in self._people if p["group"] in groups))
+        return Cohort(
+            name, frozenset(self._people["participant"][self._people["group"].isin(groups)])
+        )
 
     def _pools(self, field: str, values: Iterable[str]) -> list[Cohort]:
         """The groups that share a value, if that pools some groups and parts others."""
@@ -54,17 +54,17 @@ class Cohorts:
 
     def by_intervening(self, cohort: Cohort) -> tuple[Cohort, Cohort]:
         """Those who intervened at least once, and those who never did."""
-        did = _codes(person for person in cohort.of(self._people) if person["interventions"])
+        did = frozenset(cohort.of(self._people).query("interventions > 0")["participant"])
         return (
             Cohort(f"{cohort.name}: intervened", did),
             Cohort(f"{cohort.name}: never intervened", cohort.codes - did),
         )
 
     def by_experience(self, cohort: Cohort, kind: str) -> dict[int, Cohort]:
-        answered = [person for person in cohort.of(self._people) if person["decisions"]]
+        answered = cohort.of(self._people).query("decisions > 0")
         return {
-            level: Cohort(f"{kind} experience {level}", _codes(people))
-            for level, people in sorted(grouped(answered, kind).items())
+            int(level): Cohort(f"{kind} experience {level:.0f}", frozenset(codes))
+            for level, codes in answered.groupby(kind)["participant"]
         }
 
     def pairs(self) -> list[tuple[Cohort, Cohort]]:

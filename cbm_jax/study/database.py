@@ -9,9 +9,10 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from data_pipelines.errors import InputError, check_format
+from data_pipelines.files import Json
 
 _PURGE_MILLISECONDS = 5000
 _SCHEMA = """
@@ -132,13 +133,13 @@ class Database(SqliteFile):
         cls._create(path, _SCHEMA)
         return cls(path)
 
-    def fact(self, name: str) -> Any:
+    def fact(self, name: str) -> Json:
         """None if it was never set."""
         with self.reading() as connection:
             row = connection.execute("SELECT json FROM facts WHERE name = ?", [name]).fetchone()
         return row and json.loads(row[0])
 
-    def set_fact(self, name: str, value: Any) -> None:
+    def set_fact(self, name: str, value: object) -> None:
         with self.writing() as connection:
             connection.execute("REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
             connection.execute(f"PRAGMA user_version = {self.FORMAT}")
@@ -150,7 +151,7 @@ class Database(SqliteFile):
             ).fetchone()
         return row and row[0]
 
-    def log(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    def log(self) -> tuple[list[dict[str, Json]], list[dict[str, Json]]]:
         """All participants and all events, in order, as of one moment."""
         with self.reading() as connection:
             connection.execute("BEGIN")

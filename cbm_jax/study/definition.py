@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, NotRequired
 
 import pydantic
 from pydantic import Field, StrictInt
+from pydantic_core import ErrorDetails
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
 from cbm_jax.registry import METHODS
@@ -57,16 +58,16 @@ class _ModelTable(TypedDict):
     run: _Text
 
 
-class _GroupTable(TypedDict):
+class GroupTable(TypedDict):
     name: _Text
     model: str
     interface: Annotated[str, _among(INTERFACES)]
 
 
-class _ImageTable(TypedDict):
+class ImageTable(TypedDict):
     path: _Text
     label: str
-    concepts: NotRequired[dict[str, Any]]
+    concepts: NotRequired[dict[str, object]]
 
 
 class _RecruitmentTable(TypedDict, total=False):
@@ -81,8 +82,8 @@ class _ContrastTable(TypedDict):
 
 
 _TABLES = {
-    "groups": _GroupTable,
-    "images": _ImageTable,
+    "groups": GroupTable,
+    "images": ImageTable,
     "recruitment": _RecruitmentTable,
     "contrasts": _ContrastTable,
 }
@@ -107,11 +108,11 @@ class Study:
     title: _Text
     design: Annotated[str, _among(DESIGNS)]
     models: Annotated[dict[str, _ModelTable], Field(min_length=1)]
-    groups: Annotated[list[_GroupTable], Field(min_length=1)]
+    groups: Annotated[list[GroupTable], Field(min_length=1)]
     data: str = ""
     split: Annotated[str, _among(SPLITS)] = "test"
     samples: list[_Count] = dataclasses.field(default_factory=list)
-    images: list[_ImageTable] = dataclasses.field(default_factory=list)
+    images: list[ImageTable] = dataclasses.field(default_factory=list)
     games: Annotated[StrictInt, Field(ge=2)] = 15
     prepared_games: StrictInt = 100
     method: Annotated[str, _among(METHODS)] | None = None
@@ -144,7 +145,7 @@ class Study:
     def questions(self, name: str) -> list[str]:
         return self.items.get(name, wording.QUESTIONNAIRES[name])
 
-    def design_fields(self) -> dict[str, Any]:
+    def design_fields(self) -> dict[str, object]:
         """What must not change once someone has taken part. Wording may."""
         shown = ("data", "split", "samples", "images", "games", "prepared_games", "method", "seed")
         names = ("design", "models", "groups", *shown, "questionnaires")
@@ -171,23 +172,24 @@ def read_study(path: Path) -> Study:
         raise InputError(f"{path}: {error}") from error
 
 
-def _in_words(problem: Mapping[str, Any]) -> str:
+def _in_words(problem: ErrorDetails) -> str:
     """Such as "interface in entry 2 of groups is missing."."""
     keys, place = [key for key in problem["loc"] if key != "[key]"], ""
-    if numbers := [i for i, key in enumerate(keys) if isinstance(key, int)]:
-        at = numbers[0]
-        place = f" in entry {keys[at] + 1} of {'.'.join(keys[:at])}"
-        keys = [key for key in keys[at + 1 :] if isinstance(key, str)]
-    place = (".".join(keys) + place).removeprefix(" in ")
+    for at, key in enumerate(keys):
+        if isinstance(key, int):
+            place = f" in entry {key + 1} of {'.'.join(map(str, keys[:at]))}"
+            keys = [key for key in keys[at + 1 :] if isinstance(key, str)]
+            break
+    place = (".".join(map(str, keys)) + place).removeprefix(" in ")
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        known = _TABLES.get(problem["loc"][0], Study).__annotations__
-        return f"There is no setting {place}. {suggestion(keys[-1], known)}"
+        known = _TABLES.get(str(problem["loc"][0]), Study).__annotations__
+        return f"There is no setting {place}. {suggestion(str(keys[-1]), known)}"
     words = _PROBLEMS.get(problem["type"], "is wrong: {msg}")
     words = words.format(msg=problem["msg"], **problem.get("ctx", {}))
     return f"{place} {words}{'.' * (words[-1] not in '.?')}"
 
 
-def _distinct(what: str, values: list[Any]) -> None:
+def _distinct(what: str, values: list[str]) -> None:
     for value in values:
         if values.count(value) > 1:
             raise InputError(f"{what} must not list {value!r} twice.")

@@ -15,12 +15,12 @@ _TAIL = 0.025  # On each side of a 95 % interval.
 _ROUNDING = 1e-12
 
 
-def participant_means(rows: Sequence[Row], column: str) -> np.ndarray:
-    table = pd.DataFrame(rows, columns=["participant", column]).astype({column: float})
+def participant_means(rows: pd.DataFrame, column: str) -> np.ndarray:
+    table = rows.reindex(columns=["participant", column]).astype({column: float})
     return table.groupby("participant", sort=False)[column].mean().dropna().to_numpy()
 
 
-def estimate(name: str, rows: Sequence[Row], column: str) -> Row:
+def estimate(name: str, rows: pd.DataFrame, column: str) -> Row:
     """The mean of the participants' own means, and its standard error."""
     means = participant_means(rows, column)
     return {

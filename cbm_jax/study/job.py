@@ -11,14 +11,8 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from cbm_jax.config.commands import (
-    AnalyseSettings,
-    BackupSettings,
-    ProgressSettings,
-    ServeSettings,
-)
+from cbm_jax.config.commands import AnalyseSettings, BackupSettings, ProgressSettings, ServeSettings
 from cbm_jax.study.database import Database
 from cbm_jax.study.definition import Study, read_study
 from cbm_jax.study.recruits import Recruits, path_beside
@@ -71,7 +65,7 @@ def _reworded(database: Database, study: Study, file: Path) -> Database:
 
 
 def _prepared(
-    path: Path, study: Study, file: Path, encoder: Any = None, bottleneck: Any = None
+    path: Path, study: Study, file: Path, encoder: object = None, bottleneck: object = None
 ) -> Database:
     from cbm_jax.study.preparation import prepare
 
@@ -81,7 +75,7 @@ def _prepared(
 
 
 def prepare_study(
-    file: str | os.PathLike[str], *, encoder: Any = None, bottleneck: Any = None
+    file: str | os.PathLike[str], *, encoder: object = None, bottleneck: object = None
 ) -> Path:
     """Makes a study's database, and returns its path.
 
@@ -96,7 +90,7 @@ def prepare_study(
     return open_study(Path(file), encoder, bottleneck).path
 
 
-def open_study(file: Path, encoder: Any = None, bottleneck: Any = None) -> Database:
+def open_study(file: Path, encoder: object = None, bottleneck: object = None) -> Database:
     """The study's database, which lies beside its file. It is prepared if it is new."""
     study, path = read_study(file), file.with_suffix(".sqlite")
     if path.exists():
@@ -120,8 +114,8 @@ def _open_preview(file: Path, path: Path) -> Database:
     return _reworded(real.copy_materials_to(path), study, file)
 
 
-def serve(study: tuple[str, ...], **flags: Any) -> None:
-    settings, file = ServeSettings(**flags), _one_file(study)
+def serve(study: tuple[str, ...], **flags: object) -> None:
+    settings, file = ServeSettings.pick(flags), _one_file(study)
     for module in ("waitress", "flask"):
         import_extra(module, "study", "Serving a study")
     from cbm_jax.study import server
@@ -137,18 +131,18 @@ def serve(study: tuple[str, ...], **flags: Any) -> None:
         return server.run(_open_preview(file, Path(scratch, f"{file.stem}.preview")), settings)
 
 
-def progress(study: tuple[str, ...], **flags: Any) -> str:
+def progress(study: tuple[str, ...], **flags: object) -> str:
     from cbm_jax.study.progress import by_group, by_recruit
 
     database = _database_of(_one_file(study))
-    return by_recruit(database) if ProgressSettings(**flags).ids else by_group(database)
+    return by_recruit(database) if ProgressSettings.pick(flags).ids else by_group(database)
 
 
-def backup(study: tuple[str, ...], **flags: Any) -> str:
+def backup(study: tuple[str, ...], **flags: object) -> str:
     file = _one_file(study)
     database, now = _database_of(file), datetime.datetime.now(datetime.UTC)
     default = file.with_name(f"{file.stem}_backups") / f"{now:%Y-%m-%dT%H%M%SZ}"
-    out = Path(BackupSettings(**flags).out or default)
+    out = Path(BackupSettings.pick(flags).out or default)
     if out.exists():
         raise InputError(f"{out} exists, and a backup never replaces anything. Give a new --out.")
     with atomic(out) as draft:
@@ -163,10 +157,10 @@ def backup(study: tuple[str, ...], **flags: Any) -> str:
     return f"Copied the study, with {count} participant{'s' * (count != 1)}, to {out}."
 
 
-def analyse(study: tuple[str, ...], **flags: Any) -> str:
+def analyse(study: tuple[str, ...], **flags: object) -> str:
     from cbm_jax.study.report import write_analysis
 
-    settings, file = AnalyseSettings(**flags), _one_file(study)
+    settings, file = AnalyseSettings.pick(flags), _one_file(study)
     out = Path(settings.out or file.with_name(f"{file.stem}_analysis"))
     database = _database_of(file)
     stored = Study(**database.fact("study"))

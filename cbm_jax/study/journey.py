@@ -8,14 +8,15 @@ import re
 import secrets
 import sqlite3
 from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from cbm_jax.study import wording
 from cbm_jax.study.definition import WITH_CONTROLS, influences
 from cbm_jax.study.rules import points
-from cbm_jax.study.setup import Setup
+from cbm_jax.study.setup import Round, Setup
+from data_pipelines.files import Json
 from data_pipelines.generators.blackjack_rules import HIT, SURRENDER, total
 
 LONGEST_COMMENT = 4000
@@ -23,6 +24,21 @@ SORTS = ("high_first", "low_first")
 _LONGEST_DELAY = 90 * 86_400_000  # Milliseconds.
 _GIVEN_UP_AFTER = datetime.timedelta(minutes=30)
 _CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"
+
+
+class _State(TypedDict, total=False):
+    """A key is there from the stage that first needs it."""
+
+    stage: str
+    step: int
+    last_form: str
+    order: list[int]  # Of the rounds.
+    round: int
+    move: int
+    edits: dict[str, float]  # By column.
+    sort: str
+    score: int
+    result: dict[str, object]
 
 
 class Refused(ValueError):
@@ -33,14 +49,14 @@ def _now() -> datetime.datetime:
     return datetime.datetime.now(datetime.UTC)
 
 
-def _time_of(sent: Mapping[str, Any]) -> datetime.datetime:
+def _time_of(sent: Mapping[str, object]) -> datetime.datetime:
     """A page says for how many milliseconds it held something back, as when it was offline."""
     delay = str(sent.get("delay", ""))
     held = min(int(delay), _LONGEST_DELAY) if re.fullmatch("[0-9]{1,15}", delay) else 0
     return _now() - datetime.timedelta(milliseconds=held)
 
 
-def _integer(form: Mapping[str, Any], name: str, least: int, most: int, problem: str) -> int:
+def _integer(form: Mapping[str, object], name: str, least: int, most: int, problem: str) -> int:
     text = re.sub(r"\.0*$", "", str(form.get(name, "")).strip())
     if not (text.isascii() and text.isdigit() and len(text) < 9 and least <= int(text) <= most):
         raise Refused(problem)
@@ -52,11 +68,8 @@ class Journey:
 
     def __init__(self, setup: Setup, connection: sqlite3.Connection, row: sqlite3.Row) -> None:
         self.setup, self._connection = setup, connection
-        self.code, self.group_name, self.state = (
-            row["code"],
-            row["group_name"],
-            json.loads(row["state"]),
-        )
+        self.code, self.group_name = row["code"], row["group_name"]
+        self.state: _State = json.loads(row["state"])
 
     @classmethod
     def find(cls, setup: Setup, connection: sqlite3.Connection, token_hash: str) -> Journey | None:
@@ -80,7 +93,7 @@ class Journey:
         return self.state["stage"]
 
     @property
-    def round(self) -> dict[str, Any]:
+    def round(self) -> Round:
         return self.setup.materials["rounds"][self.state["order"][self.state["round"]]]
 
     @property
@@ -108,7 +121,7 @@ class Journey:
             self.model, self.sample, self.state["edits"], self.state["move"]
         )
 
-    def submit(self, form: Mapping[str, Any], group: str | None = None) -> bool:
+    def submit(self, form: Mapping[str, str], group: str | None = None) -> bool:
         """Takes a page's form. One from an earlier page changes nothing.
 
         Returns whether its answers are the ones on record. They are if the very same form comes
@@ -132,7 +145,7 @@ class Journey:
         self._save()
         return True
 
-    def report(self, event: Mapping[str, Any]) -> None:
+    def report(self, event: Mapping[str, Json]) -> None:
         """Takes something that happened on the task page."""
         kind, key, time = event.get("kind"), event.get("key"), _time_of(event)
         if self.interface not in WITH_CONTROLS or not isinstance(key, str) or len(key) > 64:
@@ -154,7 +167,7 @@ class Journey:
             raise Refused("This page has no such control.")
         return None
 
-    def _intervene(self, event: Mapping[str, Any], concept: int) -> None:
+    def _intervene(self, event: Mapping[str, Json], concept: int) -> None:
         """A choice among an attribute's values sets the chosen column to 1."""
         attribute, reset = self.setup.attribute_of[concept], event["kind"] == "reset"
         (own, before), earlier, value = self.concepts(), self.state["edits"], event.get("value")
@@ -183,10 +196,10 @@ class Journey:
         else:
             self.state["edits"] = earlier
 
-    def _join(self, form: Mapping[str, Any], group: str | None) -> None:
+    def _join(self, form: Mapping[str, str], group: str | None) -> None:
         if (age := _integer(form, "age", 0, 120, "Please give your age in whole years.")) < 18:
             raise Refused(wording.TOO_YOUNG)
-        answers: dict[str, Any] = {
+        answers: dict[str, object] = {
             "age": age,
             **{
                 name: _integer(form, name, 1, 5, "Please answer every question.")
@@ -246,11 +259,9 @@ class Journey:
     def influences(self) -> list[str]:
         return influences(self.interface)
 
-    def _answer(self, form: Mapping[str, Any]) -> None:
-        answer, used = (
-            form.get("answer", ""),
-            [name for name in self.influences() if form.get(name)],
-        )
+    def _answer(self, form: Mapping[str, str]) -> None:
+        answer = form.get("answer", "")
+        used = [name for name in self.influences() if form.get(name)]
         if answer not in self.setup.choices:
             raise Refused("Please choose an answer.")
         if self.influences() and (not used or ("neither" in used and len(used) > 1)):
@@ -291,7 +302,7 @@ class Journey:
         self.state["result"] = {"player": player, "dealer": dealer, "points": won, "counts": counts}
         return None
 
-    def _survey(self, form: Mapping[str, Any]) -> None:
+    def _survey(self, form: Mapping[str, str]) -> None:
         asked = self.setup.study.questionnaires_for(self.group_name)
         ratings = {
             name: [
@@ -307,7 +318,7 @@ class Journey:
         self._log("survey", "survey", _time_of(form), **ratings, comment=comment)
         self.state["stage"] = "thanks"
 
-    def _log(self, key: str, kind: str, time: datetime.datetime, **details: Any) -> bool:
+    def _log(self, key: str, kind: str, time: datetime.datetime, **details: object) -> bool:
         """False if it was there already."""
         step = self.state["step"] if self.stage == "task" else None
         values = [self.code, key, time.isoformat(timespec="milliseconds"), step, kind]

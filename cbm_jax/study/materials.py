@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,10 +12,11 @@ from PIL import Image
 from cbm_jax.auditing.maps import saliency_maps
 from cbm_jax.models.model import Model, decoder_of, encode, scores_patches
 from cbm_jax.reporting.drawing import map_colours
-from cbm_jax.study.adviser import stored_adviser
+from cbm_jax.study.adviser import StoredAdviser, stored_adviser
 from cbm_jax.study.database import Database
 from cbm_jax.study.definition import Study
-from cbm_jax.study.samples import Round, Sample
+from cbm_jax.study.samples import Sample
+from cbm_jax.study.setup import Materials, Round
 from data_pipelines.description import Description
 from data_pipelines.errors import InputError
 from data_pipelines.progress import progress_bar
@@ -59,7 +59,7 @@ def prepare(
                     colours = (255 * map_colours(relevance, None)).round().astype(np.uint8)
                     keep(f"map/{key}/{concept}/{name}", colours, _LARGEST_MAP)
             bar.update()
-    materials = {
+    materials: Materials = {
         "concepts": description.concept_names,
         "classes": description.class_names,
         "concept_groups": description.concept_groups,
@@ -67,7 +67,7 @@ def prepare(
         "bare_maps": True,  # The page lays them over the large picture, which stays sharp.
         "rounds": rounds,
         "truths": {
-            str(key): [sample.label, np.nan_to_num(sample.concepts, nan=-1).tolist()]
+            str(key): (sample.label, np.nan_to_num(sample.concepts, nan=-1).tolist())
             for key, sample in samples.items()
         },
         "advisers": advisers,
@@ -76,7 +76,7 @@ def prepare(
     database.set_fact("study", dataclasses.asdict(study))
 
 
-def _adviser(name: str, model: Model, keys: Sequence[str], images: np.ndarray) -> dict[str, Any]:
+def _adviser(name: str, model: Model, keys: Sequence[str], images: np.ndarray) -> StoredAdviser:
     try:
         return stored_adviser(decoder_of(model), keys, encode(model, images))
     except InputError as error:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from cbm_jax.study.adviser import stored_adviser
+from cbm_jax.study.adviser import StoredAdviser, stored_adviser
 from cbm_jax.study.database import Database
+from data_pipelines.files import Json
 
 
 def migrate(database: Database) -> None:
@@ -19,7 +19,7 @@ def migrate(database: Database) -> None:
         database.set_fact("materials", materials | {"advisers": advisers})
 
 
-def _with_responses(old: Mapping[str, Any]) -> dict[str, Any]:
+def _with_responses(old: Mapping[str, Json]) -> StoredAdviser:
     # These load JAX, which any other start of the server does without.
     from cbm_jax.models.model import as_encoded
     from cbm_jax.runs.migrations import stored_decoder

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from cbm_jax.runs.trained import TrainedRun
 from cbm_jax.study import materials, samples
 from cbm_jax.study.database import Database
 from cbm_jax.study.definition import Study
-from cbm_jax.study.setup import check_names
+from cbm_jax.study.setup import Round, check_names
 from data_pipelines import sources
 from data_pipelines.adapting import aligned
 from data_pipelines.dataset import Split
@@ -28,13 +27,12 @@ from data_pipelines.images.placement import patch_of
 from data_pipelines.tasks import CLASS
 
 
-def prepare(database: Database, study: Study, folder: Path, encoder: Any, bottleneck: Any) -> None:
+def prepare(
+    database: Database, study: Study, folder: Path, encoder: object, bottleneck: object
+) -> None:
     """The study's paths start at `folder`. The last two are modules of the user's own, or None."""
-    models, origins, parts = (
-        {},
-        [],
-        OwnParts.of(TrainSettings(encoder=encoder, bottleneck=bottleneck)),
-    )
+    parts = OwnParts.of(TrainSettings.pick({"encoder": encoder, "bottleneck": bottleneck}))
+    models, origins = {}, []
     for name, columns in study.models.items():
         run = TrainedRun(RunFolder(folder / columns["run"]), parts)
         entry = run.pick({key: value for key, value in columns.items() if key != "run"})
@@ -59,7 +57,7 @@ def prepare(database: Database, study: Study, folder: Path, encoder: Any, bottle
     check_names(study, description.concept_names, description.class_names, description.schema)
 
     own = {image["path"]: samples.from_file(image, folder, description) for image in study.images}
-    rounds: list[samples.Round] = []
+    rounds: list[Round] = []
     shown: dict[int | str, samples.Sample] = {}
     if study.samples or study.design == "blackjack":
         if study.data:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import datetime
-import sqlite3
-import statistics
-from collections.abc import Sequence
+import pandas as pd
 
 from cbm_jax.reporting.text import aligned_rows
 from cbm_jax.study.database import Database
@@ -15,27 +12,22 @@ from data_pipelines.errors import InputError
 _QUIET_MINUTES = 10
 
 
-def _minutes(start: str, end: str) -> float:
-    read = datetime.datetime.fromisoformat
-    return (read(end) - read(start)).total_seconds() / 60
-
-
-def _counts(people: Sequence[sqlite3.Row]) -> list[str]:
-    now = datetime.datetime.now(datetime.UTC).isoformat()
-    lengths = [_minutes(p["first"], p["last"]) for p in people if p["stage"] == "thanks"]
-    active = sum(
-        p["stage"] != "thanks" and bool(p["last"]) and _minutes(p["last"], now) < _QUIET_MINUTES
-        for p in people
-    )
-    counts = (len(people), len(lengths), active, len(people) - len(lengths) - active)
-    return [*map(str, counts), f"{statistics.median(lengths):.1f}" if lengths else "-"]
+def _counts(people: pd.DataFrame) -> list[str]:
+    first, last = (pd.to_datetime(people[n], utc=True, format="ISO8601") for n in ("first", "last"))
+    done, minute = people["stage"] == "thanks", pd.Timedelta(minutes=1)
+    active = ~done & (pd.Timestamp.now("UTC") - last < _QUIET_MINUTES * minute)
+    counts = (len(people), done.sum(), active.sum(), (~done & ~active).sum())
+    median = ((last - first)[done] / minute).median()
+    return [*map(str, counts), f"{median:.1f}" if done.any() else "-"]
 
 
 def by_group(database: Database) -> str:
-    people, names = database.participants(), [g["name"] for g in database.fact("study")["groups"]]
+    columns = ["group_name", "stage", "first", "last"]
+    people = pd.DataFrame(list(map(dict, database.participants())), columns=columns)
+    names = [g["name"] for g in database.fact("study")["groups"]]
+    joined = people.dropna(subset="group_name")
     rows = [["group", "joined", "finished", "active", "quiet", "median minutes"]]
-    rows += [[name, *_counts([p for p in people if p["group_name"] == name])] for name in names]
-    joined = [person for person in people if person["group_name"]]
+    rows += [[name, *_counts(joined[joined["group_name"] == name])] for name in names]
     rows.append(["all groups", *_counts(joined)])
     return (
         f"{aligned_rows(rows, 1)}\n\n"

@@ -6,7 +6,7 @@ import datetime
 import math
 import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,11 @@ import pandas as pd
 from cbm_jax.statistics import ratio
 from cbm_jax.study.definition import Study, influences
 from cbm_jax.study.rules import open_move
-from cbm_jax.study.setup import Attribute, Setup
+from cbm_jax.study.setup import Attribute, Materials, Setup
 from cbm_jax.study.wording import INFLUENCES
 
 Row = dict[str, Any]
-Kinds = Mapping[str, list[Row]]  # Events, by their kind.
+Kinds = Mapping[object, list[Row]]  # Events, by their kind.
 CORRECTION, ADJUSTMENT = "error correction", "feature adjustment"
 _NEAR_END = 0.1
 _SLACK = 1e-9  # Sliders move in hundredths, which floats do not hold exactly.
@@ -31,10 +31,10 @@ class Records(NamedTuple):
     interventions: list[Row]
 
 
-def mean(rows: Sequence[Row], column: str) -> float:
-    """Over the rows where it is defined."""
-    values = [v for row in rows if (v := row[column]) is not None and not math.isnan(v)]
-    return statistics.fmean(values) if values else math.nan
+def mean(values: Iterable[float | None]) -> float:
+    """Of those that are defined."""
+    defined = pd.Series(values, dtype=float).dropna()
+    return statistics.fmean(defined) if len(defined) else math.nan
 
 
 def sus(ratings: Sequence[int]) -> float:
@@ -45,27 +45,26 @@ def scs(ratings: Sequence[int]) -> float:
     return sum(ratings) / 50
 
 
-def grouped(rows: Sequence[Row], column: str) -> dict[Any, list[Row]]:
-    """In the order in which the column's values first appear."""
-    keys = pd.Series([row[column] for row in rows], dtype=object)
-    places = keys.groupby(keys, sort=False, dropna=False).indices.values()
-    return {rows[own[0]][column]: [rows[i] for i in own] for own in sorted(places, key=min)}
+def _grouped(rows: Sequence[Row], column: str) -> dict[object, list[Row]]:
+    """In the order in which the column's values first appear. None is left out."""
+    keys = pd.Index([row[column] for row in rows], dtype=object)
+    return {key: list(own) for key, own in pd.Series(rows).groupby(keys, sort=False)}
 
 
 def tidy(
     study: Study,
-    materials: Mapping[str, Any],
+    materials: Materials,
     people: list[Row],
     events: list[Row],
     tolerance: float,
 ) -> Records:
     """A decision counts once it is answered. None marks what does not apply."""
     setup, records = Setup(study, materials), Records([], [], [])
-    by_person = grouped(events, "participant")
+    by_person = _grouped(events, "participant")
     for person in people:
         own, decisions = by_person.get(person["participant"], []), []
-        for step, happened in grouped(own, "step").items():
-            kinds = grouped(happened, "kind")
+        for step, happened in _grouped(own, "step").items():
+            kinds = _grouped(happened, "kind")
             if "answer" in kinds:
                 who = {"participant": person["participant"], "group": person["group"], "step": step}
                 group = study.group(person["group"])
@@ -74,7 +73,7 @@ def tidy(
                 edits = _interventions(sample, kinds.get("intervention", []), tolerance)
                 records.interventions.extend(who | row for row in edits)
         records.decisions.extend(decisions)
-        records.participants.append(_participant(study, person, grouped(own, "kind"), decisions))
+        records.participants.append(_participant(study, person, _grouped(own, "kind"), decisions))
     return records
 
 
@@ -90,9 +89,9 @@ def _participant(study: Study, person: Row, kinds: Kinds, decisions: list[Row]) 
         "stage": person["stage"],
         **{name: about.get(name) for name in ("age", "gender", "domain", "computing")},
         "decisions": len(advised),
-        "accuracy": mean(advised, "correct"),
-        "alignment": mean(advised, "aligned_any"),
-        "unaided_accuracy": mean([row for row in decisions if not row["advised"]], "correct"),
+        "accuracy": mean(row["correct"] for row in advised),
+        "alignment": mean(row["aligned_any"] for row in advised),
+        "unaided_accuracy": mean(row["correct"] for row in decisions if not row["advised"]),
         **{
             name: sum(row[name] for row in advised)
             for name in ("concepts_seen", "maps_enlarged", "descriptions_opened", "interventions")

@@ -6,7 +6,6 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from cbm_jax.reporting.drawing import data_url, save, styled
 from cbm_jax.reporting.templating import template
@@ -22,11 +21,11 @@ from data_pipelines.files import write_csv, write_text
 _COMPANIONS = ("_se", "_low", "_high")  # The page shows these in the cell of their figure.
 
 
-def _is_undefined(value: Any) -> bool:
+def _is_undefined(value: object) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if isinstance(value, list):
         return json.dumps(value)
     if isinstance(value, bool):

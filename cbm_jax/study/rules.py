@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from data_pipelines.generators.blackjack_rules import (
-    HIT,
-    MOST_PLAYER_CARDS,
-    SURRENDER,
-    Hand,
-    total,
-)
+from data_pipelines.generators.blackjack_rules import HIT, MOST_PLAYER_CARDS, SURRENDER, Hand, total
 
 
 def open_move(label: str, move: int) -> str:

@@ -6,11 +6,12 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cbm_jax.study.definition import Study
+from cbm_jax.study.definition import ImageTable, Study
+from cbm_jax.study.setup import Round
 from data_pipelines.dataset import Split
 from data_pipelines.description import Description
 from data_pipelines.errors import InputError, suggestion
@@ -19,7 +20,6 @@ from data_pipelines.images.placement import on_patches, patch_of, prepare_file
 from data_pipelines.schema import value_name
 
 SCREEN_SIZE = 640
-Round = dict[str, Any]  # Its samples under `rows`, and for a game, the cards.
 
 
 class Sample(NamedTuple):
@@ -36,7 +36,7 @@ def from_split(
         rounds = _games(study, split)
     else:
         rounds = [{"rows": [row]} for row in study.samples]
-    rows = [row for one in rounds for row in one["rows"]]
+    rows = [int(row) for one in rounds for row in one["rows"]]
     if max(rows) >= len(split):
         raise InputError(
             f"samples lists row {max(rows)}, and the {study.split} split has {len(split)}."
@@ -61,7 +61,7 @@ def for_screen(description: Description) -> tuple[tuple[int, int], str]:
     return (round(height * scale), round(width * scale)), fit
 
 
-def from_file(entry: Mapping[str, Any], folder: Path, description: Description) -> Sample:
+def from_file(entry: ImageTable, folder: Path, description: Description) -> Sample:
     """One of the study file's `images`."""
     where = f"The image {entry['path']}"
     path, scale = folder / entry["path"], (description.equalize, description.white_level)
@@ -79,7 +79,7 @@ def _place(lead: str, name: object, known: Sequence[str]) -> int:
     return known.index(name)
 
 
-def _truth(where: str, given: Mapping[str, Any], description: Description) -> np.ndarray:
+def _truth(where: str, given: Mapping[str, object], description: Description) -> np.ndarray:
     names, schema = description.concept_names, description.schema
     truth, attributes = np.full(len(names), np.nan), schema.attributes(len(names))
     for name, value in given.items():
@@ -101,7 +101,7 @@ def _games(study: Study, split: Split) -> list[Round]:
         raise InputError(
             "The blackjack design needs data that cbm-jax drew: blackjack or mixed_blackjack."
         )
-    games = []
+    games: list[Round] = []
     for game in np.unique(split.extras["game"][split.extras["game"] >= 0]):
         frames = np.flatnonzero(split.extras["game"] == game).tolist()
         player, dealer = (

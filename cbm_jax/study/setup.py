@@ -4,18 +4,39 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cbm_jax.study import wording
-from cbm_jax.study.adviser import Adviser
+from cbm_jax.study.adviser import Adviser, StoredAdviser
 from cbm_jax.study.definition import Study
 from cbm_jax.study.rules import open_move
 from data_pipelines.errors import InputError, suggestion
 from data_pipelines.generators.blackjack_rules import BUST
 from data_pipelines.schema import ConceptSchema, value_name
+
+
+class Round(TypedDict):
+    """Its samples, and for a game, the cards."""
+
+    rows: Sequence[int | str]
+    player: NotRequired[list[int]]
+    dealer: NotRequired[list[int]]
+
+
+class Materials(TypedDict):
+    """What a study's database holds of its data and its models."""
+
+    concepts: Sequence[str]
+    classes: Sequence[str]
+    concept_groups: Sequence[str]
+    exclusive_groups: NotRequired[Sequence[Sequence[int]]]
+    bare_maps: NotRequired[bool]
+    rounds: Sequence[Round]
+    truths: dict[str, tuple[int, list[float]]]  # By sample: its label, and concepts or -1.
+    advisers: dict[str, StoredAdviser]
 
 
 class Attribute(NamedTuple):
@@ -33,7 +54,7 @@ class Attribute(NamedTuple):
         return max(self.columns, key=values.__getitem__)
 
 
-def schema_of(materials: Mapping[str, Any]) -> ConceptSchema:
+def schema_of(materials: Materials) -> ConceptSchema:
     return ConceptSchema(materials.get("exclusive_groups", ()))
 
 
@@ -55,7 +76,7 @@ def check_names(
 
 
 class Setup:
-    def __init__(self, study: Study, materials: Mapping[str, Any]) -> None:
+    def __init__(self, study: Study, materials: Materials) -> None:
         self.study, self.materials, self.schema = study, materials, schema_of(materials)
         self.concepts, self.classes = materials["concepts"], materials["classes"]
         self.attributes = attributes_of(self.schema, self.concepts)
@@ -78,7 +99,7 @@ class Setup:
         self, model: str, sample: int | str, edits: Mapping[str, float], move: int
     ) -> str:
         corrections = np.array([edits.get(str(j), np.nan) for j in range(len(self.concepts))])
-        label = self.classes[self.advisers[model].logits(sample, corrections).argmax()]
+        label = self.classes[int(self.advisers[model].logits(sample, corrections).argmax())]
         return open_move(label, move) if self.blackjack else label
 
     def edited(

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 from cbm_jax.study.analysis import Analysis
-from cbm_jax.study.definition import Study
+from cbm_jax.study.definition import GroupTable, Study
 from cbm_jax.study.records import Row, tidy
+from cbm_jax.study.setup import Materials
 
 
-def usual_columns(study: Study, materials: Mapping[str, Any]) -> dict[str, list[str]]:
+def usual_columns(study: Study, materials: Materials) -> dict[str, list[str]]:
     model, label = study.groups[0]["model"], materials["classes"][0]
-    groups: Any = [{"name": name, "model": model, "interface": "maps"} for name in "ab"]
+    groups = [GroupTable(name=name, model=model, interface="maps") for name in "ab"]
     study = dataclasses.replace(study, groups=groups, contrasts=[])
     sample, ratings = materials["rounds"][0]["rows"][0], {n: [1] * 10 for n in study.questionnaires}
     details: dict[str, Row] = {

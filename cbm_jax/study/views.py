@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from cbm_jax.study.definition import WITH_CONTROLS
 from cbm_jax.study.journey import SORTS, Journey
 from cbm_jax.study.rules import open_move
@@ -11,7 +9,7 @@ from cbm_jax.study.setup import Attribute, Setup
 from data_pipelines.schema import PRESENT
 
 
-def task(journey: Journey) -> dict[str, Any]:
+def task(journey: Journey) -> dict[str, object]:
     setup, interface, move = journey.setup, journey.interface, journey.state["move"]
     own = journey.concepts()[0]
     ranked = sorted(setup.attributes, key=lambda attribute: -own[attribute.top(own)])
@@ -32,7 +30,7 @@ def task(journey: Journey) -> dict[str, Any]:
     }
 
 
-def controls(journey: Journey) -> dict[str, Any]:
+def controls(journey: Journey) -> dict[str, object]:
     """The reply to an event, from which a page can bring itself into line with the log."""
     return {
         "suggestion": journey.setup.class_name(journey.suggestion()),
@@ -62,7 +60,7 @@ def _edits(journey: Journey) -> dict[int, float]:
 
 def _control(
     setup: Setup, attribute: Attribute, own: list[float], edits: dict[int, float]
-) -> dict[str, Any]:
+) -> dict[str, object]:
     first, name = attribute.columns[0], setup.concept_name(attribute.name)
     values = attribute.columns if attribute.categorical else ()
     notes = [setup.descriptions.get(attribute.name)] + [

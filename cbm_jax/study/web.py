@@ -9,10 +9,10 @@ import importlib.resources
 import io
 import secrets
 import sqlite3
-from typing import Any
 
 import flask
 from flask import abort, g, request
+from flask.typing import ResponseReturnValue
 from PIL import Image
 
 from cbm_jax.study import views, wording
@@ -43,10 +43,8 @@ _LATE = "You had already answered that page, perhaps in another tab. Your first 
 @functools.cache
 def _script() -> bytes:
     """All the scripts as one module, so that a crowd's arrival is few requests."""
-    root, own = (
-        importlib.resources.files("cbm_jax"),
-        ("outbox", "concept", "practice", "task", "pages"),
-    )
+    root = importlib.resources.files("cbm_jax")
+    own = ("outbox", "concept", "practice", "task", "pages")
     paths = ["reporting/templates/slider.js", *(f"study/scripts/{name}.js" for name in own)]
     return b"\n".join(root.joinpath(path).read_bytes() for path in paths)
 
@@ -114,7 +112,7 @@ def make_app(database: Database, *, preview: bool = False) -> flask.Flask:
     def size_of(sample: int | str) -> tuple[int, int]:
         return Image.open(io.BytesIO(database.picture(f"image/{sample}") or b"")).size
 
-    def on_page(journey: Journey) -> dict[str, Any]:
+    def on_page(journey: Journey) -> dict[str, object]:
         return views.task(journey) | {"picture_size": size_of(journey.sample)}
 
     def render(journey: Journey | None, problem: str = "") -> str:
@@ -156,7 +154,7 @@ def make_app(database: Database, *, preview: bool = False) -> flask.Flask:
         return True
 
     @app.post("/")
-    def submit() -> Any:
+    def submit() -> ResponseReturnValue:
         try:
             with database.writing() as connection:
                 on_record = take(connection)
@@ -167,7 +165,7 @@ def make_app(database: Database, *, preview: bool = False) -> flask.Flask:
         return flask.redirect("./" if on_record else "./?late", 303)
 
     @app.post("/decline")
-    def decline() -> Any:
+    def decline() -> ResponseReturnValue:
         """For someone who has consented, but is in no group yet."""
         with database.reading() as connection:
             journey = find(connection)
@@ -179,7 +177,7 @@ def make_app(database: Database, *, preview: bool = False) -> flask.Flask:
         return flask.redirect("./?declined", 303)
 
     @app.post("/leave")
-    def leave() -> Any:
+    def leave() -> ResponseReturnValue:
         """Frees a shared computer for the next person."""
         g.token = secrets.token_urlsafe(32)
         return flask.redirect("./", 303)
@@ -191,7 +189,7 @@ def make_app(database: Database, *, preview: bool = False) -> flask.Flask:
         return journey
 
     @app.post("/event")
-    def event() -> Any:
+    def event() -> ResponseReturnValue:
         """Takes one event, or several of one step under `events`: all of them or none."""
         sent = request.get_json()
         events = sent.get("events", [sent]) if isinstance(sent, dict) else None
