@@ -7,7 +7,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from data_pipelines.storage.store import DESCRIPTION, open_dataset, save_dataset
 
 Labels = Mapping[str, ModelLabels]  # By split.
 Agreements = Mapping[str, list[Agreement]]  # Likewise.
+T = TypeVar("T")
 _IMAGE_SIZE = 224
 
 
@@ -36,7 +37,7 @@ def label(
     out: str | os.PathLike[str],
     *,
     model: str | os.PathLike[str] | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> Dataset:
     """Has SigLIP label a dataset's concepts, and writes a folder that `run` takes as `data`.
 
@@ -49,16 +50,18 @@ def label(
       model: As for `label_images`.
       **settings: The data flags, such as `image_column`; and `preset`.
     """
-    return _label(data, phrases, out, model, **settings)[0]
+    return _label(data, phrases, out, model, settings)[0]
 
 
-def label_command(**flags: Any) -> str:
-    data, phrases, found = _label(**flags)
-    train, schema = data.splits["train"].concepts, phrases.schema
+def label_command(
+    data: str, phrases: str, out: str, model: str | None = None, **flags: object
+) -> str:
+    labelled, concepts, found = _label(data, phrases, out, model, flags)
+    train, schema = labelled.splits["train"].concepts, concepts.schema
     known = {row.concept: row for row in found["train"]}
     rows = [["concept", "share of images", *["accuracy", "macro F1", "kappa", "AUC"] * bool(known)]]
-    attributes = schema.attributes(len(phrases.names))
-    for name, columns in zip(schema.attribute_names(phrases.names), attributes, strict=True):
+    attributes = schema.attributes(len(concepts.names))
+    for name, columns in zip(schema.attribute_names(concepts.names), attributes, strict=True):
         figures = known[name][2:] if name in known else [np.nan] * 4 * bool(known)
         shares = " / ".join(f"{train[:, j].mean():.2f}" for j in columns)
         rows.append([name, shares, *("-" if np.isnan(x) else f"{x:.2f}" for x in figures)])
@@ -67,17 +70,22 @@ def label_command(**flags: Any) -> str:
     )
     return (
         f"Model-labelled concepts of the training split{ending}\n{aligned_rows(rows, 2)}\n\n"
-        f"Wrote {data!r}. Train on it with " + shlex.quote(f"--data={flags['out']}")
+        f"Wrote {labelled!r}. Train on it with " + shlex.quote(f"--data={out}")
     )
 
 
 def _label(
-    data: Data, phrases: Lines, out: str | os.PathLike[str], model: Any = None, **settings: Any
+    data: Data,
+    phrases: Lines,
+    out: str | os.PathLike[str],
+    model: str | os.PathLike[str] | None,
+    settings: dict[str, object],
 ) -> tuple[Dataset, Phrases, Agreements]:
     folder = resolve(out)
     if folder.is_file() or children(folder):
         raise InputError(f"{out} already holds something. Choose a new --out.")
-    concepts = read_phrases(phrases, settings.get("encoding"))
+    reading = DataSettings.pick({"encoding": settings.get("encoding")})
+    concepts = read_phrases(phrases, reading.encoding)
     source = _load(data, concepts.names, settings)
     check_enough(len(source.splits["train"]))
     with atomic(folder, DESCRIPTION) as draft:
@@ -100,7 +108,7 @@ def _agreements(phrases: Phrases, own: ModelLabels, data: Dataset, split: str) -
     return agreements(phrases, own.labels, own.margins, data.concept_names, truth)
 
 
-def _load(data: Data, names: tuple[str, ...], settings: dict[str, Any]) -> Dataset:
+def _load(data: Data, names: tuple[str, ...], settings: dict[str, object]) -> Dataset:
     preset = TrainSettings.pick({name: settings.pop(name, None) for name in ("preset", "task")})
     check_names(settings, [DataSettings])
     data, settings = with_tables(data, settings)
@@ -109,7 +117,7 @@ def _load(data: Data, names: tuple[str, ...], settings: dict[str, Any]) -> Datas
         raise InputError("label takes one dataset at a time.")
     if not isinstance(item, Dataset):
         settings["image_size"] = settings.get("image_size") or _IMAGE_SIZE
-        options, *more = options_for(item, DataSettings(**settings), preset)
+        options, *more = options_for(item, DataSettings.pick(settings), preset)
         if more:
             raise InputError("label takes one dataset at a time, so each dial takes one value.")
         item = load_one(item, dataclasses.replace(options, to_label=names)).dataset
@@ -125,7 +133,7 @@ def _relabelled(data: Dataset, labels: Labels, model: str, found: list[Agreement
     old, (names, _, _, exclusive) = data.description, labels["train"]
     same = np.array([old.concept_names.index(n) if n in old.concept_names else -1 for n in names])
 
-    def carried(values: tuple[Any, ...], default: Any) -> tuple[Any, ...]:
+    def carried(values: tuple[T, ...], default: T) -> tuple[T, ...]:
         return tuple(values[j] if j >= 0 else default for j in same) if values else ()
 
     def convert(split: Split, concepts: np.ndarray) -> Split:

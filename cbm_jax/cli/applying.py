@@ -6,7 +6,6 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -165,7 +164,7 @@ def _concepts_in_words(model: Model, concepts: np.ndarray) -> str:
     return ", ".join(filter(None, words))
 
 
-def predict(**flags: Any) -> str:
+def predict(**flags: object) -> str:
     """Returns a line for each image."""
     model, out = _model(ModelSettings.pick(flags)), PredictSettings.pick(flags).out
     lines, rows, network = [], [], model.blueprint.network
@@ -201,7 +200,7 @@ def _label(model: Model, answer: _Answer) -> tuple[str, np.ndarray]:
     return words, ratio(parts[0][0], np.abs(np.hstack(parts)).sum())
 
 
-def explain(**flags: Any) -> str:
+def explain(**flags: object) -> str:
     """Draws each image's path from label to concepts to pixels, and returns the files' names."""
     model, settings = _model(ModelSettings.pick(flags)), ExplainSettings.pick(flags)
     if not model.blueprint.architecture.reads_images:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.resources
 from pathlib import Path
-from typing import Any
 
 from cbm_jax.api import train
 from cbm_jax.config.commands import BlackjackSettings, ServeSettings
@@ -13,7 +12,7 @@ from data_pipelines.errors import import_extra
 from data_pipelines.files import write_text
 
 
-def blackjack(**flags: Any) -> None:
+def blackjack(**flags: object) -> None:
     """Trains the accurate and the inaccurate model, writes the study's file, and serves it."""
     own, serving = BlackjackSettings.pick(flags), ServeSettings.pick(flags)
     import_extra("waitress", "study", "Serving a study")

@@ -32,7 +32,7 @@ def _train(**flags: Any) -> str | None:
     return None if flags.get("dry_run") else f"Trained. Next: cbm-jax audit --out={folder}"
 
 
-def _audit(out: str = own.DEFAULT_OUT, **flags: Any) -> str:
+def _audit(out: str = own.DEFAULT_OUT, **flags: object) -> str:
     cbm_jax.audit(out, **flags)
     return f"Wrote {out}/results.csv. Next: cbm-jax report --out={out}"
 

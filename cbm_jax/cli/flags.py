@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import textwrap
 import typing
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from absl import flags
 
@@ -17,15 +16,15 @@ Groups = Sequence[type[Settings]]
 _REPEATABLE = ("set",)
 
 
-def _flags(group: type[Settings]) -> list[dataclasses.Field[Any]]:
+def _flags(group: type[Settings]) -> list[dataclasses.Field[object]]:
     return [field for field in dataclasses.fields(group) if field.metadata["flag"]]
 
 
-def parse(groups: Groups, arguments: Sequence[str], trailing: str | None) -> dict[str, Any]:
+def parse(groups: Groups, arguments: Sequence[str], trailing: str | None) -> dict[str, object]:
     """Checked values of the flags that were given. Other words go to the `trailing` setting."""
     values = flags.FlagValues()
     for field in (field for group in groups for field in _flags(group)):
-        define: Any = (
+        define: Callable[..., object] = (
             flags.DEFINE_multi_string if field.name in _REPEATABLE else flags.DEFINE_string
         )
         define = flags.DEFINE_boolean if field.type is bool else define
@@ -40,14 +39,14 @@ def parse(groups: Groups, arguments: Sequence[str], trailing: str | None) -> dic
     except (flags.Error, UnicodeError) as error:
         raise InputError(str(error).removeprefix("ERROR:: ")) from None
 
-    given: dict[str, Any] = {name: values[name].value for name in values if values[name].present}
-    given |= {name: ",".join(given[name]) for name in _REPEATABLE if name in given}
+    given: dict[str, object] = {name: values[name].value for name in values if values[name].present}
+    given |= {name: ",".join(getattr(values, name)) for name in _REPEATABLE if name in given}
     if words and trailing is None:
         raise InputError(
             f"Unexpected {words[0]!r}. Write flags as --name=value, and lists with commas."
         )
     if words and trailing:
-        given[trailing] = [*filter(None, given.get(trailing, "").split(",")), *words]
+        given[trailing] = [*filter(None, str(given.get(trailing, "")).split(",")), *words]
     checked = {k: v for group in groups for k, v in vars(group.pick(given)).items()}
     return {name: checked[name] for name in given}
 
@@ -64,7 +63,7 @@ def entries(group: type[Settings]) -> Iterator[tuple[str, str]]:
         yield flag, about["help"] + choices + " Required." * about["required"]
 
 
-def _choices(hint: Any) -> list[str]:
+def _choices(hint: object) -> list[str]:
     if isinstance(hint, Choice):
         return list(hint.names)
     return [name for part in typing.get_args(hint) for name in _choices(part)]

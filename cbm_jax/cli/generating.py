@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-from typing import Any
 
 from cbm_jax.runs.datasets import load_dataset
 from data_pipelines.buckets import children, in_bucket, locate, resolve
@@ -18,7 +17,7 @@ from data_pipelines.tasks import CLASS
 _WRITERS = {"table": write_table, "tfds": write_tfds}
 
 
-def generate(data: str, out: str, format: str = "table", **settings: Any) -> str:
+def generate(data: str, out: str, format: str = "table", **settings: object) -> str:
     folder = locate(out)
     if in_bucket(folder) and format != "stored":
         raise InputError(f"A bucket can be read only as --format=stored, and {out} is in one.")

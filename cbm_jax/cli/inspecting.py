@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
 
 from cbm_jax.auditing.risks import correlations, findings
 from cbm_jax.config.commands import InspectSettings
@@ -14,7 +13,7 @@ from cbm_jax.runs.datasets import load_dataset
 from data_pipelines.dataset import Dataset
 
 
-def inspect_dataset(data: Dataset, out: Path) -> dict[str, Any]:
+def inspect_dataset(data: Dataset, out: Path) -> dict[str, object]:
     """The `findings`, and figures in `out`."""
     figures = [out / "correlation.png", *[out / "samples.png"] * data.has_pixels]
     with styled():
@@ -24,10 +23,8 @@ def inspect_dataset(data: Dataset, out: Path) -> dict[str, Any]:
     return findings(data) | {"figures": list(map(str, figures))}
 
 
-def inspect_command(**flags: Any) -> str:
+def inspect_command(data: str, **flags: object) -> str:
     settings = InspectSettings.pick(flags)
-    data = load_dataset(
-        **{name: value for name, value in flags.items() if name not in vars(settings)}
-    )
-    found = inspect_dataset(data, Path(settings.out))
+    reading = {name: value for name, value in flags.items() if name not in vars(settings)}
+    found = inspect_dataset(load_dataset(data, **reading), Path(settings.out))
     return json.dumps(found, indent=2) if settings.json else in_words(found)

@@ -23,7 +23,7 @@ from data_pipelines.regions import Regions
 from data_pipelines.schema import MAX_CONCEPTS, ConceptSchema
 from data_pipelines.tasks import CLASS, columns_named, scales_of
 
-Arrays = str | os.PathLike[str] | Mapping[str, Any]
+Arrays = str | os.PathLike[str] | Mapping[str, object]
 _REQUIRED = ("predicted_concepts", "true_concepts", "labels")
 _OPTIONAL = (
     "predicted_task",
@@ -112,7 +112,7 @@ def read_seeds(
 
 
 def check_arrays(
-    arrays: Mapping[str, Any],
+    supplied: Mapping[str, object],
     name: str,
     *,
     logits: bool = False,
@@ -121,7 +121,7 @@ def check_arrays(
     kind: str = CLASS,
 ) -> Supplied:
     """`docs/scoring.md` lists the arrays. `name` is what results call them."""
-    arrays = _as_numpy(arrays)
+    arrays = _as_numpy(supplied)
     truth = as_concepts(arrays["true_concepts"], "true concepts", range(MAX_CONCEPTS))
     given = arrays.get("concept_names")
     names = None if given is None else as_words(given, "concept_names").tolist()
@@ -156,11 +156,12 @@ def check_arrays(
     )
     probabilities = np.where(numbers, values, schema.probabilities(values)) if logits else values
     probabilities = probabilities.astype(np.float64) if scales else probabilities
-    extras = _optional(arrays, truth.shape, schema)
-    return Supplied(probabilities, truth, task.labels, task.scores, description, **extras)
+    return _with_optional(
+        Supplied(probabilities, truth, task.labels, task.scores, description), arrays, schema
+    )
 
 
-def _as_numpy(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _as_numpy(arrays: Mapping[str, object]) -> dict[str, np.ndarray]:
     arrays = {name: value for name, value in arrays.items() if value is not None}
     if missing := [name for name in _REQUIRED if name not in arrays]:
         raise InputError(f"There is no {listing(missing)}. The arrays are {listing(arrays)}.")
@@ -233,21 +234,21 @@ def _doubts(values: np.ndarray, alone: np.ndarray, logits: bool) -> list[str]:
     return []
 
 
-def _optional(
-    arrays: Mapping[str, np.ndarray], shape: tuple[int, ...], schema: ConceptSchema
-) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _with_optional(
+    seed: Supplied, arrays: Mapping[str, np.ndarray], schema: ConceptSchema
+) -> Supplied:
+    shape = seed.truth.shape
+    groups = relevance = regions = maps = images = None
     if "groups" in arrays:
-        found["groups"] = _groups(as_words(arrays["groups"], "groups", shape[0]))
+        groups = _groups(as_words(arrays["groups"], "groups", shape[0]))
     if "task_relevance" in arrays:
         relevance = finite(arrays["task_relevance"], "task_relevance", "samples, concepts")
         if relevance.shape != shape:
             raise InputError(f"task_relevance must have shape {shape}, got {relevance.shape}.")
-        found["task_relevance"] = relevance
     size: tuple[int, ...] = ()
     if "masks" in arrays:
-        found["regions"] = attribute_regions(as_regions(arrays["masks"], *shape), schema)
-        size = found["regions"].size
+        regions = attribute_regions(as_regions(arrays["masks"], *shape), schema)
+        size = regions.size
     if "maps" in arrays:
         maps, wanted = arrays["maps"], (*shape, *size)
         if maps.ndim not in (4, 5) or maps.shape[: len(wanted)] != wanted:
@@ -257,15 +258,17 @@ def _optional(
             )
         if maps.ndim == 5 and not size and maps.shape[2] in (1, 3) and maps.shape[4] > 4:
             raise InputError(f"maps has shape {maps.shape}. Move its channels to the last axis.")
-        found["maps"] = maps if maps.ndim == 5 else maps[..., None]
+        maps = maps if maps.ndim == 5 else maps[..., None]
     if "images" in arrays:
-        images = found["images"] = as_images(arrays["images"])
+        images = as_images(arrays["images"])
         if images.shape[: 1 + len(size)] != (shape[0], *size):
             raise InputError(
                 f"images has shape {images.shape}, which does not match the "
                 f"{shape[0]} samples{f' and masks of {size}' * bool(size)}."
             )
-    return found
+    return dataclasses.replace(
+        seed, groups=groups, maps=maps, regions=regions, images=images, task_relevance=relevance
+    )
 
 
 def _groups(words: np.ndarray) -> np.ndarray:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 import numpy as np
 from PIL import Image
@@ -21,6 +21,8 @@ from data_pipelines.description import Description
 from data_pipelines.errors import InputError
 from data_pipelines.tasks import REGRESSION
 
+Predict = Callable[[np.ndarray], object]
+MapsOf = Callable[[np.ndarray, int], object]
 _MAPS_AT_ONCE = 128
 _MOST_ROUNDING = 0.03  # Half precision can move a probability this far with the batch's size.
 
@@ -29,9 +31,9 @@ _MOST_ROUNDING = 0.03  # Half precision can move a probability this far with the
 class Foreign:
     """`cbm_jax.audit_model` describes the three functions."""
 
-    predict: Callable[[np.ndarray], Any]
-    explain: Callable[[np.ndarray, int], Any] | None
-    predict_from_concepts: Callable[[np.ndarray], Any] | None
+    predict: Predict
+    explain: MapsOf | None
+    predict_from_concepts: Predict | None
     data: Description
     batch_size: int
 
@@ -80,9 +82,9 @@ class Foreign:
                 found = found.concepts, found.task
             if _is_one_for_each(found, len(batch), self.data):
                 found = np.stack([_array(own)[:, 1] for own in found], 1)
-            is_pair = isinstance(found, tuple | list) and len(found) == 2
-            is_pair = is_pair and _array(found[0]).ndim == 2
-            own, task = found if is_pair else (found, None)
+            own, task = found, None
+            if isinstance(found, tuple | list) and len(found) == 2 and _array(found[0]).ndim == 2:
+                own, task = found
             names, schema = self.data.concept_names, self.data.schema
             own = _table(own, "predict's concepts", len(batch), names, schema.numbers(len(names)))
             concepts.append(schema.as_probabilities(own))
@@ -104,7 +106,7 @@ class Foreign:
         found = self.predict_from_concepts(concepts.astype(np.float32))
         return self._task(found, "predict_from_concepts' classes", len(concepts))
 
-    def _task(self, value: Any, name: str, rows: int) -> np.ndarray:
+    def _task(self, value: object, name: str, rows: int) -> np.ndarray:
         if self.data.task == REGRESSION:
             return _table(np.c_[_array(value)], name, rows, self.data.class_names, True)
         return _table(value, name, rows, self.data.class_names)
@@ -136,7 +138,7 @@ class Foreign:
         return np.stack([maps[place] for place in range(len(rows))])
 
 
-def _is_one_for_each(found: Any, rows: int, data: Description) -> bool:
+def _is_one_for_each(found: object, rows: int, data: Description) -> TypeGuard[Sequence[object]]:
     """Whether it is scikit-learn's list, with the probabilities of no and yes for each concept."""
     if not isinstance(found, tuple | list) or len(found) != len(data.concept_names):
         return False
@@ -145,12 +147,16 @@ def _is_one_for_each(found: Any, rows: int, data: Description) -> bool:
     return not data.exclusive_groups  # Those add up to 1 as well.
 
 
-def _array(value: Any) -> np.ndarray:
+def _array(value: object) -> np.ndarray:
     return np.array(value.detach().cpu().float().numpy() if hasattr(value, "detach") else value)
 
 
 def _table(
-    value: Any, name: str, rows: int, columns: tuple[str, ...], numbers: Any = False
+    value: object,
+    name: str,
+    rows: int,
+    columns: tuple[str, ...],
+    numbers: np.ndarray | bool = False,
 ) -> np.ndarray:
     array = _array(value)
     if array.shape != (rows, len(columns)):
@@ -162,7 +168,7 @@ def _table(
     return array.astype(np.float64)
 
 
-def _as_maps(value: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _as_maps(value: object, shape: tuple[int, ...]) -> np.ndarray:
     """`(images, height, width, channels)`, from channels first, last or absent, at any size."""
     maps = _array(value)
     if maps.ndim == 4 and maps.shape[1] in (1, 3) and maps.shape[1:3] != shape[1:3]:

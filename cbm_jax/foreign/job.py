@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from cbm_jax.auditing.audit import audit_cohort
 from cbm_jax.auditing.job import Audit, results_of
@@ -25,7 +22,7 @@ from cbm_jax.config.groups import (
     VerdictSettings,
 )
 from cbm_jax.foreign.arrays import Arrays, Supplied, read_seeds
-from cbm_jax.foreign.callables import Foreign
+from cbm_jax.foreign.callables import Foreign, MapsOf, Predict
 from cbm_jax.marking.wanted import TO_MARK
 from cbm_jax.reporting.terminal import closing_words
 from cbm_jax.runs.datasets import Data, load_all, with_tables
@@ -42,14 +39,14 @@ _OURS_ALONE = {"method": "explain=", "score_on": "another call"}
 
 
 def audit_model(
-    predict: Callable[[np.ndarray], Any] | Sequence[Callable[[np.ndarray], Any]],
+    predict: Predict | Sequence[Predict],
     data: Data,
     *,
     out: str | os.PathLike[str] = "runs/audit",
-    explain: Any = None,
-    predict_from_concepts: Any = None,
+    explain: MapsOf | Sequence[MapsOf] | None = None,
+    predict_from_concepts: Predict | Sequence[Predict] | None = None,
     batch_size: int = 64,
-    **settings: Any,
+    **settings: object,
 ) -> Path:
     """Audits a plain callable, from PyTorch, TensorFlow or scikit-learn, and prints its verdict.
 
@@ -108,7 +105,7 @@ def audit_model(
     return folder.shown
 
 
-def _by_seed(**given: Any) -> list[tuple[Any, Any, Any]]:
+def _by_seed(**given: object) -> list[tuple[Predict, MapsOf | None, Predict | None]]:
     lists = {n: list(f) if isinstance(f, list | tuple) else [f] for n, f in given.items()}
     seeds = len(lists["predict"])
     for name, functions in lists.items():
@@ -141,7 +138,7 @@ def external_cards(subjects: Iterable[Subject], folder: str = "") -> list[Scorec
 
 
 def write_external(
-    folder: RunFolder, settings: dict[str, Any], audit: Audit, rules: Sequence[Rule]
+    folder: RunFolder, settings: dict[str, object], audit: Audit, rules: Sequence[Rule]
 ) -> None:
     with folder.locked():
         folder.write_config(Config(settings, (), ()))
@@ -165,7 +162,7 @@ def score(
     continuous: str | Sequence[str] = (),
     task: str = "class",
     encoding: str | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> Path:
     """Measures a model of any framework from its predictions, and writes a report.
 
@@ -185,14 +182,18 @@ def score(
       That folder.
     """
     check_names(settings, [MeasureSettings])
-    measure, folder = MeasureSettings(**settings), RunFolder(out)
-    reading: dict[str, Any] = {"logits": logits, "categorical": categorical, "encoding": encoding}
-    reading |= {"continuous": continuous, "task": task}
+    measure, folder = MeasureSettings.pick(settings), RunFolder(out)
+    reading = {
+        "logits": logits,
+        "categorical": categorical,
+        "encoding": encoding,
+        "continuous": continuous,
+        "task": task,
+    }
     own = ScoreSettings.pick(reading | {"arrays": "given"})
     check_holds_no_models(folder)
-
-    reading = {key: getattr(own, key) for key in reading}
-    seeds, used = read_seeds(with_tables(arrays, {})[0], **reading), measure.record() | reading
+    checked = {key: getattr(own, key) for key in reading}
+    seeds, used = read_seeds(with_tables(arrays, {})[0], **checked), measure.record() | checked
     subjects = (
         _of_arrays(given, Brief(measure, AuditSettings(), seed, examples=seed == 0))
         for seed, given in enumerate(seeds)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,7 +71,11 @@ def as_task(
 
 
 def as_other_task(
-    labels: ArrayLike, predicted: Any, class_names: ArrayLike | None, samples: int, kind: str
+    labels: ArrayLike,
+    predicted: ArrayLike | None,
+    class_names: ArrayLike | None,
+    samples: int,
+    kind: str,
 ) -> Task:
     """For a regression, or for several labels and their probabilities."""
     given = None if class_names is None else as_words(class_names, "class_names").tolist()

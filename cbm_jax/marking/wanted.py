@@ -45,10 +45,8 @@ def _for_doubt(
     data: Dataset, places: Sequence[int], to_repair: bool, asked: set[Question]
 ) -> Iterator[Asking]:
     about = data.description
-    columns, names = (
-        about.schema.attributes(len(data.concept_names)),
-        about.schema.attribute_names(data.concept_names),
-    )
+    columns = about.schema.attributes(len(data.concept_names))
+    names = about.schema.attribute_names(data.concept_names)
 
     def images(name: str) -> Iterator[Asking]:
         """Those that show all of them come first. Any that is marked already counts."""
@@ -85,10 +83,8 @@ def write_to_mark(folder: RunFolder, summary: Summary, datasets: Datasets) -> No
         data = datasets[panel.data.name, panel.data.name]
         for asking in itertools.islice(wanted(panel, data), _LISTED):
             split, row = data.splits[asking[0].split], asking[0].row
-            label, names = (
-                data.description.label_words(split.labels[row]),
-                "; ".join(q.attribute for q in asking),
-            )
+            label = data.description.label_words(split.labels[row])
+            names = "; ".join(q.attribute for q in asking)
             rows.append(
                 [data.name, "".join(split.files[row : row + 1]), asking[0].split, row, label, names]
             )

@@ -8,7 +8,7 @@ import secrets
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import flask
 import pydantic
@@ -77,15 +77,11 @@ def make_app(
         return app.send_static_file("mark.html")
 
     @app.get("/questions")
-    def listed() -> dict[str, Any]:
-        def shown(question: Question) -> dict[str, Any]:
+    def listed() -> dict[str, object]:
+        def shown(question: Question) -> dict[str, object]:
             answer = answers.get(question)
-            told: dict[str, Any] = (
-                {"kind": answer.kind, "boxes": answer.boxes}
-                if answer
-                else {"kind": None, "boxes": []}
-            )
-            return dataclasses.asdict(question) | told
+            kind, boxes = (answer.kind, answer.boxes) if answer else (None, ())
+            return dataclasses.asdict(question) | {"kind": kind, "boxes": boxes}
 
         return {"token": token, "run": str(folder.shown), "questions": list(map(shown, questions))}
 
@@ -97,7 +93,7 @@ def make_app(
         return flask.Response(buffer.getvalue(), mimetype="image/jpeg")
 
     @app.put("/answer/<int:number>")
-    def answer(number: int) -> dict[str, Any]:
+    def answer(number: int) -> dict[str, object]:
         try:
             sent = _Sent.model_validate_json(flask.request.get_data())
         except pydantic.ValidationError:
