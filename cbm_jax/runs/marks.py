@@ -18,7 +18,7 @@ from data_pipelines.images.shapes import Shares
 from data_pipelines.regions import Regions
 
 FORMAT = 1
-MARKED, NOT_HERE, CANNOT_TELL = KINDS = ("marked", "not here", "cannot tell")
+MARKED, NOT_HERE = "marked", "not here"  # The third kind of answer is "cannot tell".
 
 
 @dataclasses.dataclass(frozen=True)
