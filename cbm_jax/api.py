@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ from cbm_jax.runs.results import Results, read_results
 from cbm_jax.runs.trained import TrainedRun
 from cbm_jax.training.amending import amend
 from cbm_jax.training.job import Job
-from cbm_jax.verdict import TRUST
+from cbm_jax.verdict import TRUST, Rule
 from data_pipelines import sources
 from data_pipelines.buckets import locate, resolve
 from data_pipelines.errors import InputError
@@ -54,7 +54,7 @@ Folder = str | os.PathLike[str]
 
 
 def run(
-    data: Data | Sequence[Data] = DEFAULT_DATA, *, out: Folder = DEFAULT_OUT, **settings: Any
+    data: Data | Sequence[Data] = DEFAULT_DATA, *, out: Folder = DEFAULT_OUT, **settings: object
 ) -> Path:
     """Trains a sweep, audits it and writes the report. Run again, it resumes.
 
@@ -82,7 +82,7 @@ def run(
 
 
 def train(
-    data: Data | Sequence[Data] = DEFAULT_DATA, *, out: Folder = DEFAULT_OUT, **settings: Any
+    data: Data | Sequence[Data] = DEFAULT_DATA, *, out: Folder = DEFAULT_OUT, **settings: object
 ) -> Path:
     """The first step of `run`, with the same arguments but for the audit's."""
     check_names(settings, TRAIN)
@@ -93,7 +93,7 @@ def train(
     return folder.shown
 
 
-def audit(out: Folder = DEFAULT_OUT, **settings: Any) -> list[dict[str, Any]]:
+def audit(out: Folder = DEFAULT_OUT, **settings: object) -> list[dict[str, Any]]:
     """Measures every model of a trained run, and returns the rows of `results.csv`.
 
     Args:
@@ -110,7 +110,7 @@ def audit(out: Folder = DEFAULT_OUT, **settings: Any) -> list[dict[str, Any]]:
             return _audit(trained, wanted, report=False).table()
 
 
-def repair_run(out: Folder = DEFAULT_OUT, regions: Data | None = None, **settings: Any) -> Path:
+def repair_run(out: Folder = DEFAULT_OUT, regions: Data | None = None, **settings: object) -> Path:
     """Repairs the doubted concepts of an audited run, and reports before and after.
 
     The original models stay. `load_model(out, repair="auto")` gives a repaired one.
@@ -147,16 +147,16 @@ def repair_run(out: Folder = DEFAULT_OUT, regions: Data | None = None, **setting
     return folder.shown
 
 
-def report(out: Folder = DEFAULT_OUT, *, rules: Any = ()) -> Path:
+def report(out: Folder = DEFAULT_OUT, *, rules: Sequence[Rule] = ()) -> Path:
     """Writes `report.html` for an audited run, with any further `rules`, and returns its path."""
     folder = RunFolder(out)
     folder.read_stored()
     with folder.locked():
-        write_report(folder, VerdictSettings(rules=rules).rules)
+        write_report(folder, VerdictSettings.pick({"rules": rules}).rules)
     return folder.shown / folder.report.name
 
 
-def load_model(out: Folder = DEFAULT_OUT, **columns: Any) -> Model:
+def load_model(out: Folder = DEFAULT_OUT, **columns: object) -> Model:
     """Loads one model of a run, at its best epoch.
 
     Args:
@@ -206,7 +206,7 @@ class _Wanted(NamedTuple):
     verdict: VerdictSettings
 
     @classmethod
-    def pick(cls, settings: dict[str, Any]) -> _Wanted:
+    def pick(cls, settings: Mapping[str, object]) -> _Wanted:
         return cls(
             MeasureSettings.pick(settings),
             AuditSettings.pick(settings),
@@ -218,7 +218,7 @@ class _Wanted(NamedTuple):
 def _planned(
     data: Data | Sequence[Data],
     folder: RunFolder,
-    settings: dict[str, Any],
+    settings: Mapping[str, object],
     wanted: _Wanted | None = None,
 ) -> Iterator[Job | None]:
     """Reads the data, checks and prints the plan, and locks the folder. A dry run gets no job."""
@@ -248,7 +248,7 @@ def _planned(
             yield job
 
 
-def _keeper(folder: RunFolder, settings: dict[str, Any]) -> RunFolder | None:
+def _keeper(folder: RunFolder, settings: Mapping[str, object]) -> RunFolder | None:
     return None if settings.get("dry_run") else folder
 
 
@@ -270,7 +270,7 @@ def _audit(trained: TrainedRun, wanted: _Wanted, report: bool) -> Results:
     return found.results
 
 
-def _own_settings(given: dict[str, Any]) -> TrainSettings:
+def _own_settings(given: Mapping[str, object]) -> TrainSettings:
     return TrainSettings.pick(
         {n: given[n] for n in OWN_SETTINGS if not isinstance(given.get(n, ""), str)}
     )

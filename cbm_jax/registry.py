@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cbm_jax.encoders.backbone import Head
     from cbm_jax.encoders.entry import EncoderEntry
     from cbm_jax.metrics.policies import Policy
+    from cbm_jax.models.predictors import PredictorEntry
     from cbm_jax.repair.base import Repair
     from cbm_jax.verdict.rule import Rule
 
@@ -79,7 +80,7 @@ BOTTLENECKS: Table[Bottleneck] = Table(
     embedding="embedding:EMBEDDING",
 )
 
-PREDICTORS: Table[Any] = Table(
+PREDICTORS: Table[PredictorEntry] = Table(
     "predictor",
     "cbm_jax.models",
     mlp="predictors:MLP",

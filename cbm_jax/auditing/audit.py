@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ def glossary() -> dict[str, Term]:
     return {name: term for measure in MEASURES.values() for name, term in measure.terms.items()}
 
 
-def steps_of(measures: Iterable[Any]) -> dict[str, Step]:
+def steps_of(measures: Iterable[str | Measure]) -> dict[str, Step]:
     """In the table's order. Accuracy is always among them, since settings are chosen by it."""
     wanted = MEASURES.named(measures)
     ordered = {name: MEASURES[name] for name in MEASURES if name in ("accuracy", *wanted)} | wanted

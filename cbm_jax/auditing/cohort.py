@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,8 @@ def _models(cohort: Cohort) -> list[Model]:
 def predictor(cohort: Cohort) -> Callable[[np.ndarray], np.ndarray]:
     """From a batch of images to each member's concept probabilities."""
     if not (models := _models(cohort)):
-        predict: Any = cohort[0].predict
+        predict = cohort[0].predict
+        assert predict
         return lambda images: predict(images)[None]
     encode, decoders = encoders_of(models), list(map(decoder_of, models))
     return lambda images: np.stack(
@@ -72,13 +72,14 @@ def scorer(cohort: Cohort) -> Callable[[Sequence[ExpertPass]], np.ndarray]:
     """From a trial for each member to its task type's mean `scored` after each turn."""
     first = cohort[0]
     if models := _models(cohort):
-        encoded: list[Any] = [subject.encoded for subject in cohort]
+        encoded = [subject.encoded for subject in cohort if subject.encoded is not None]
         return functools.partial(
             corrected_scores, list(map(decoder_of, models)), encoded, first.test.labels
         )
 
-    def score(said: np.ndarray) -> Any:
+    def score(said: np.ndarray) -> np.ndarray:
         return first.task_type.scored(said, first.test.labels).mean(dtype=np.float64)
 
-    classes: Any = first.classes
+    classes = first.classes
+    assert classes
     return lambda trials: guesses_in_turn(classes, trials[0], score)[None]

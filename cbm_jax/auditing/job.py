@@ -10,7 +10,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -111,7 +111,7 @@ def _share_out(
         threadpoolctl.threadpool_limits(1 if jax.default_backend() == "cpu" else None),
     ):
 
-        def work(device: Any, waiting: Iterator[Sequence[Auditing]]) -> None:
+        def work(device: jax.Device, waiting: Iterator[Sequence[Auditing]]) -> None:
             with jax.default_device(device):
                 for team in waiting:
                     for cohort in team:
@@ -131,7 +131,7 @@ def _teams(tasks: Sequence[Task], devices: int) -> list[list[list[Task]]]:
 
     Only light models form cohorts of several, and only where no device is then left idle.
     """
-    families: dict[tuple[Any, ...], dict[Variant, list[Task]]] = {}
+    families: dict[tuple[int, str, str, int], dict[Variant, list[Task]]] = {}
     for task in tasks:
         entry = task.entry
         key = (entry.index, entry.variant.encoder_stage, entry.variant.repair, id(task.data))
@@ -203,9 +203,9 @@ def _for_check(measure: MeasureSettings) -> MeasureSettings:
     )
 
 
-def _as_flags(measure: MeasureSettings, audit: AuditSettings) -> dict[str, Any]:
+def _as_flags(measure: MeasureSettings, audit: AuditSettings) -> dict[str, object]:
     """Those that are not as usual, and hold no object."""
-    flags: dict[str, Any] = {}
+    flags: dict[str, object] = {}
     for group in (measure, audit):
         usual, given = type(group)().record(), vars(group)
         for name, value in group.record().items():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -40,7 +39,7 @@ def _batch_size(model: Model) -> int:
     return map_batch_size(model.blueprint.network, model.blueprint.architecture)
 
 
-def methods_for(model: Model, asked: Sequence[Any]) -> dict[str, Method]:
+def methods_for(model: Model, asked: Sequence[str | Method]) -> dict[str, Method]:
     """Those that were asked for, or else the model's usual one."""
     if model.blueprint.architecture.patches:
         if set(asked) - {"patches"}:

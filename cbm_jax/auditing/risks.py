@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from cbm_jax.metrics.matrices import pearson
 from data_pipelines.adapting import as_yes_no, without_task
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import listing
+from data_pipelines.files import Json
 
 _DARK = 32
 
@@ -22,7 +22,7 @@ def correlations(data: Dataset) -> np.ndarray:
     return np.where(data.description.schema.siblings(concepts.shape[1]), np.nan, pearson(concepts))
 
 
-def findings(data: Dataset) -> dict[str, Any]:
+def findings(data: Dataset) -> dict[str, Json]:
     """A dataset's contents and risks, over all its splits."""
     about, correlation = data.description, correlations(data)
     plain = {name: as_yes_no(split, about.schema) for name, split in data.splits.items()}
@@ -102,11 +102,11 @@ def findings(data: Dataset) -> dict[str, Any]:
     }
 
 
-def _noun(found: dict[str, Any]) -> str:
+def _noun(found: dict[str, Json]) -> str:
     return "images" if found["image_size"] else "vectors"
 
 
-def _copies(found: dict[str, Any], copies: dict[str, Any]) -> str:
+def _copies(found: dict[str, Json], copies: dict[str, Json]) -> str:
     split, noun = copies["split"], _noun(found)
     pairs = (f"{Path(copy).name} of {Path(original).name}" for copy, original in copies["files"])
     examples = f" ({listing(pairs, most=2)})" * bool(copies["files"])
@@ -117,7 +117,7 @@ def _copies(found: dict[str, Any], copies: dict[str, Any]) -> str:
     )
 
 
-def _split_risks(found: dict[str, Any]) -> list[str]:
+def _split_risks(found: dict[str, Json]) -> list[str]:
     risks = [_copies(found, copies) for copies in found["copies_across_splits"]]
     noun = _noun(found).capitalize()
     if count := found["images_in_several_groups"]:
@@ -139,7 +139,7 @@ def _split_risks(found: dict[str, Any]) -> list[str]:
     return risks
 
 
-def _label_risks(found: dict[str, Any]) -> list[str]:
+def _label_risks(found: dict[str, Json]) -> list[str]:
     risks = []
     if found["class_level"]:
         risks.append(
@@ -170,6 +170,6 @@ def _label_risks(found: dict[str, Any]) -> list[str]:
     return risks
 
 
-def risks_in_words(found: dict[str, Any]) -> list[str]:
+def risks_in_words(found: dict[str, Json]) -> list[str]:
     """A sentence or two for each risk. Takes what `cbm-jax inspect --json` prints."""
     return _split_risks(found) + _label_risks(found)

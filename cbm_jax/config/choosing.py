@@ -137,7 +137,7 @@ def architecture_for(
         fields = (("patch", data.image_size[0] // data.patches[0]), ("patches", data.patches))
     reads_grid = getattr(head, "reads_grid", False)
     own_head = settings.record()["head"] == CUSTOM
-    return Architecture(
+    architecture = Architecture(
         encoder,
         CUSTOM if own_head else getattr(head, "name", head),
         preset["hidden"] or HIDDEN * (USUAL["predictor"] in settings.predictor),
@@ -148,8 +148,6 @@ def architecture_for(
         std,
         precision=settings.precision,
         weights=weights,
-        frozen=settings.freeze_encoder,
-        standardised=settings.freeze_encoder and not reads_grid and not own_head,
         exclusive_groups=data.exclusive_groups,
         features=data.features,
         reads_grid=reads_grid,
@@ -160,6 +158,7 @@ def architecture_for(
         scales=data.scales,
         label_scale=labelled.label_scale,
     )
+    return architecture.held() if settings.freeze_encoder else architecture
 
 
 def task_kind(settings: TrainSettings) -> str:

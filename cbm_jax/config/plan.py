@@ -9,6 +9,7 @@ import dataclasses
 from pathlib import PurePath
 
 from cbm_jax.config.augmentations import AUGMENTATIONS, Augmentation
+from cbm_jax.config.fields import CUSTOM
 from data_pipelines.schema import ConceptSchema, Scale
 
 # More ways in which variants differ. Names and columns mention one only where it is not as usual.
@@ -114,6 +115,11 @@ class Architecture:
         if self.patches:
             return self.patches[:3]
         return (*self.image_size, 3) if self.has_pixels else (self.features,)
+
+    def held(self) -> Architecture:
+        """With its backbone frozen."""
+        pooled = not self.reads_grid and self.head != CUSTOM
+        return dataclasses.replace(self, frozen=True, standardised=pooled)
 
     @property
     def schema(self) -> ConceptSchema:

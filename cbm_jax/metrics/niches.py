@@ -6,7 +6,6 @@ import dataclasses
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,11 +20,13 @@ from cbm_jax.metrics.impurity import LEAST_SAMPLES, hold_out
 from cbm_jax.metrics.matrices import pearson
 from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.stacking import Stack
+from cbm_jax.ops.types import Array
 from cbm_jax.statistics import defined_mean, defined_means
 
 THRESHOLDS = np.arange(20) / 20
 _BATCH, _STEPS = 512, 4000
-Layers = list[tuple[Any, Any]]
+Layers = list[tuple[Array, Array]]
+_Carry = tuple[optax.Params, optax.OptState]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +125,7 @@ def _fit(members: Stack, truth: jax.Array) -> Layers:
 def _trained(y: jax.Array, layers: Layers, x: jax.Array, batches: jax.Array) -> Layers:
     adam = optax.adam(1e-3)
 
-    def step(carry: Any, rows: jax.Array) -> tuple[Any, None]:
+    def step(carry: _Carry, rows: jax.Array) -> tuple[_Carry, None]:
         layers, state = carry
         logits, back = jax.vjp(lambda layers: _logits(layers, x[rows]), layers)
         # The gradient of the cross entropy, and none where the truth is unknown.

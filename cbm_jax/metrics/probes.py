@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,6 +21,7 @@ from cbm_jax.metrics.auc import rowwise_auc
 from cbm_jax.metrics.probe_gradients import HIDDEN, Weights
 from cbm_jax.ops.compiling import usual_precision
 from cbm_jax.ops.threads import stopping_point
+from cbm_jax.ops.types import PyTree
 from cbm_jax.statistics import ratio
 
 _SOURCES_AT_ONCE, _COUNTED_AT_ONCE = 8, 64
@@ -118,9 +119,11 @@ def _sorted_batches(sources: np.ndarray, batches: np.ndarray) -> np.ndarray:
 @functools.partial(jax.jit, static_argnums=0, compiler_options=_WIDE)
 @usual_precision()
 def _fit(
-    gradient: Callable[..., Weights], init: jax.Array, steps: jax.Array, x: Any, words: jax.Array
+    gradient: Callable[..., Weights], init: jax.Array, steps: jax.Array, x: PyTree, words: jax.Array
 ) -> Weights:
-    def step(carry: tuple[Weights, Any], rows: jax.Array) -> tuple[tuple[Weights, Any], None]:
+    def step(
+        carry: tuple[Weights, optax.OptState], rows: jax.Array
+    ) -> tuple[tuple[Weights, optax.OptState], None]:
         weights, state = carry
         updates, state = _ADAM.update(gradient(weights, rows, x, words), state)
         return (optax.apply_updates(weights, updates), state), None

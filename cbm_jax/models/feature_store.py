@@ -13,16 +13,16 @@ import uuid
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from data_pipelines.arrays import in_pieces
 from data_pipelines.files import atomic, writing
 from data_pipelines.storage.local import shared_twin
 
 
-def image_keys(images: np.ndarray, hidden: Any = None) -> list[str]:
+def image_keys(images: np.ndarray, hidden: np.ndarray | None = None) -> list[str]:
     """`hidden` holds each image's patches that the backbone is not shown."""
     digests = [hashlib.sha256(image.data) for piece in in_pieces(images) for image in piece]
     for digest, mask in zip(digests, () if hidden is None else hidden, strict=False):
@@ -90,13 +90,13 @@ class StoredFeatures:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, index: Any) -> np.ndarray:
+    def __getitem__(self, index: int | slice | np.ndarray) -> np.ndarray:
         rows = np.arange(len(self))[index]
         found = np.empty((*rows.shape, *self.store.shape), self.dtype)
         for place, row in np.ndenumerate(rows):
-            stored = self.store.read(self.keys[row])
-            found[place] = self.compute(row) if stored is None else stored
+            stored = self.store.read(self.keys[int(row)])
+            found[place] = self.compute(int(row)) if stored is None else stored
         return found
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return self[:].astype(dtype or self.dtype, copy=False)

@@ -15,7 +15,7 @@ import numpy as np
 from cbm_jax.config.plan import Architecture
 from cbm_jax.core.model import Variables
 from cbm_jax.core.training import merge
-from cbm_jax.encoders.backbone import Features, HeadAlone, packed, unpadded
+from cbm_jax.encoders.backbone import Backbone, Features, HeadAlone, packed, unpadded
 from cbm_jax.models.assembly import built_in_encoder, of_encoder, preprocessed
 from cbm_jax.models.batching import batch_size_for
 from cbm_jax.models.feature_store import FeatureStore, StoredFeatures, image_keys
@@ -45,7 +45,9 @@ class FrozenBackbone:
         folder = cache_folder() / "features" / digest.hexdigest()[:24]
         self.store = FeatureStore(folder, one.shape, one.dtype)
 
-    def features(self, images: np.ndarray, hidden: Any = None, title: str = "") -> StoredFeatures:
+    def features(
+        self, images: np.ndarray, hidden: np.ndarray | None = None, title: str = ""
+    ) -> StoredFeatures:
         """Computes whatever is not stored yet.
 
         Args:
@@ -56,7 +58,7 @@ class FrozenBackbone:
         keys = image_keys(images, hidden)
         rows = list({key: row for row, key in enumerate(keys) if not self.store.has(key)}.values())
 
-        def compute(rows: Sequence[int], done: Callable[[int], Any] = int) -> None:
+        def compute(rows: Sequence[int], done: Callable[[int], object] = int) -> None:
             def keep(row: int, features: np.ndarray) -> None:
                 self.store.write(keys[row], features)
                 done(1)
@@ -76,7 +78,7 @@ class FrozenBackbone:
         images: np.ndarray,
         rows: Sequence[int],
         keep: Callable[[int, np.ndarray], None],
-        hidden: Any = None,
+        hidden: np.ndarray | None = None,
     ) -> None:
         """Shares the rows out among this host's devices, and gives `keep` each row's features."""
         on_cpu, device = jax.default_backend() == "cpu", jax.default_device.value
@@ -84,7 +86,7 @@ class FrozenBackbone:
         size = 1 if singly else batch_size_for(self.architecture)
         # One image at a time leaves gaps on a CPU's cores, which a second thread fills.
         workers = ([device] if device else jax.local_devices()) * (1 + singly)
-        free: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        free: queue.SimpleQueue[jax.Device] = queue.SimpleQueue()
         for worker in workers:
             free.put(worker)
 
@@ -105,9 +107,11 @@ class FrozenBackbone:
 
         in_threads(len(workers), work, range(0, len(rows), size))
 
-    def _seen(self, pixels: np.ndarray, hidden: Any) -> tuple[Any, int | None]:
+    def _seen(
+        self, pixels: np.ndarray, hidden: np.ndarray | None
+    ) -> tuple[np.ndarray | None, int | None]:
         """The patches to look at, and how many the program must have room for, if not all."""
-        seen: Any = unpadded(pixels, side) if (side := self.architecture.padding) else None
+        seen = unpadded(pixels, side) if (side := self.architecture.padding) else None
         if hidden is not None:
             seen = ~hidden if seen is None else seen & ~hidden
         if seen is None or not self._entry.one_by_one:
@@ -177,7 +181,11 @@ def fixed_features(
 @functools.partial(jax.jit, static_argnums=(0, 1))
 @usual_precision()
 def _features(
-    architecture: Architecture, most: int | None, variables: Variables, images: Any, seen: Any
+    architecture: Architecture,
+    most: int | None,
+    variables: Variables,
+    images: jax.Array,
+    seen: jax.Array | None,
 ) -> jax.Array:
     module: Any = built_in_encoder(architecture, 0)
     module = module.clone(most_patches=most) if most else module
@@ -201,8 +209,9 @@ def feature_shape(architecture: Architecture) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(found.shape[1:], found.dtype)
 
 
-def head_alone(architecture: Architecture, encoder: Any) -> HeadAlone:
+def head_alone(architecture: Architecture, encoder: object) -> HeadAlone:
     """The part of a frozen encoder that trains."""
+    assert isinstance(encoder, Backbone)
     grid = _shapes(architecture).grid.shape[1:3] if architecture.reads_grid else (0, 0)
     return HeadAlone(encoder.outputs, encoder.last_layer, encoder.head, grid)
 

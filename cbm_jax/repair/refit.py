@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from cbm_jax.config.fields import CUSTOM
 from cbm_jax.config.plan import Architecture
 from cbm_jax.core.bottlenecks import takes_only_logits
 from cbm_jax.core.model import Variables
@@ -69,9 +68,7 @@ class Refit(Repair):
         self, model: Model, train: Split, marked: Marked, targets: np.ndarray
     ) -> Variables:
         """As `heads`, for a fine-tuned model, whose backbone is held as it is."""
-        plan = model.blueprint.architecture
-        pooled = not plan.reads_grid and plan.head != CUSTOM
-        plan = dataclasses.replace(plan, frozen=True, standardised=pooled)
+        plan = model.blueprint.architecture.held()
         blueprint = dataclasses.replace(model.blueprint, architecture=plan)
         try:
             held = dataclasses.replace(model, blueprint=blueprint)

@@ -76,6 +76,8 @@ def amend(
         entries = [
             e for e in run.entries if (e.index, e.variant) == (index, variant) and run.is_sound(e)
         ]
+        if not entries:  # Every member diverged.
+            continue
         changes: Iterable[Variables] = [{}] * len(entries)
         for each in repairs:
             if isinstance(each, Refit):

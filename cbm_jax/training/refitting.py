@@ -26,6 +26,7 @@ def refit_predictors(run: TrainedRun, predictor_data: Sequence[Dataset]) -> None
             model, data = run.load_as_trained(entry), predictor_data[entry.index]
             train, val = (_received(entry, model, data, split) for split in ("train", "val"))
             refit = PREDICTORS[entry.variant.predictor].refit
+            assert refit
             run.save_later(entry, refit(train, val, len(model.class_names)))
             done += 1
     if entries:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cbm_jax.runs.scores import ByConcept, D, Detail, Scores
 from cbm_jax.statistics import Tails, defined_means, mean_interval, ratio, share_interval
@@ -14,6 +15,7 @@ from data_pipelines.description import Description
 
 RISK = 0.05  # That any concept of a model is wrongly doubted by a rule, or wrongly cleared by it.
 LEAST_IMAGES = 5
+Statistic = np.ndarray | Sequence[ArrayLike]  # A value, its standard error and its sample size.
 
 
 class Interval(NamedTuple):
@@ -25,24 +27,24 @@ class Interval(NamedTuple):
     size: Any = 0
 
     @classmethod
-    def of_mean(cls, statistic: Any, tails: Tails) -> Interval:
-        """From a value, its standard error and its sample size."""
+    def of_mean(cls, statistic: Statistic, tails: Tails) -> Interval:
         value, error, size = statistic
         low, high = mean_interval(value, error, size, tails)
         return cls(value, low, high, size)
 
     @classmethod
-    def of_share(cls, statistic: Any, tails: Tails) -> Interval:
-        """Likewise, for one between 0 and 1."""
+    def of_share(cls, statistic: Statistic, tails: Tails) -> Interval:
+        """For one between 0 and 1."""
         value, error, size = statistic
         low, high = share_interval(value, error, size, tails)
         return cls(value, low, high, size)
 
     @classmethod
-    def of_correlation(cls, statistic: Any, tails: Tails) -> Interval:
-        """Likewise, on Fisher's scale, and never surer than for normal samples."""
-        value, size = np.clip(statistic[0], -0.999, 0.999), statistic[2]
-        error = np.maximum(statistic[1] / (1 - value**2), 1 / np.sqrt(np.maximum(size - 2, 1)))
+    def of_correlation(cls, statistic: Statistic, tails: Tails) -> Interval:
+        """On Fisher's scale, and never surer than for normal samples."""
+        value, error, size = np.broadcast_arrays(*statistic)
+        value = value.clip(-0.999, 0.999)
+        error = np.maximum(error / (1 - value**2), 1 / np.sqrt(np.maximum(size - 2, 1)))
         found = cls.of_mean((np.arctanh(value), error, size), tails)
         return cls(value, np.tanh(found.low), np.tanh(found.high), size)
 
@@ -56,7 +58,7 @@ class Interval(NamedTuple):
         high = np.fmax.reduce(high) if high_is_bad else defined_means(high, 0)
         return cls(defined_means(value, 0), low, high, np.nan_to_num(size).max(0))
 
-    def at(self, index: Any) -> Interval:
+    def at(self, index: tuple[int, ...]) -> Interval:
         return Interval(*(float(np.asarray(part)[index]) for part in self))
 
     def more_needed(self, limit: float) -> int:
@@ -104,7 +106,7 @@ class Concept:
     def details(self, kind: type[D]) -> list[D]:
         return [found for seed in self.seeds if (found := seed.detail(kind))]
 
-    def tails(self, high_is_bad: bool, tries: Any = 1) -> Tails:
+    def tails(self, high_is_bad: bool, tries: np.ndarray | int = 1) -> Tails:
         """They allow for all the concepts, and on the side that finds a fault for all the tries."""
         clearing = RISK / len(self.names)
         return (clearing / tries, clearing) if high_is_bad else (clearing, clearing / tries)
@@ -113,7 +115,7 @@ class Concept:
         self,
         metric: str,
         high_is_bad: bool,
-        of: Callable[[Any, Tails], Interval] = Interval.of_share,
+        of: Callable[[Statistic, Tails], Interval] = Interval.of_share,
     ) -> Interval:
         """By default, of a metric from 0 to 1. An attribute's values count by their images."""
         seeds = []

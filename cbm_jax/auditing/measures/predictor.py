@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +11,7 @@ import optax
 from cbm_jax import core
 from cbm_jax.auditing.measure import FIX, RIGHT, Measure, Step, Term
 from cbm_jax.auditing.subject import Subject
+from cbm_jax.core.model import Variables, outputs_of
 from cbm_jax.models.frozen import fixed_features, moments
 from cbm_jax.models.model import decoder_of
 from cbm_jax.models.sparse import Labelled
@@ -48,17 +48,19 @@ def random_concepts(features: list[np.ndarray], count: int, seed: int) -> list[n
 
 @functools.partial(jax.jit, static_argnums=0)
 @usual_precision()
-def _trained(network: Any, key: jax.Array, train: core.Batch, val: core.Batch) -> Any:
+def _trained(network: core.CBM, key: jax.Array, train: core.Batch, val: core.Batch) -> Variables:
     """The variables of the round with the least validation loss."""
     rate, loss = optax.cosine_decay_schedule(_RATE, _ROUNDS * _STEPS_A_ROUND), core.task_loss()
     init, step = core.make_trainer(network, loss, optax.adamw(rate, weight_decay=_DECAY))
 
-    def take_step(state: core.State, rows: jax.Array) -> Any:
+    def take_step(state: core.State, rows: jax.Array) -> tuple[core.State, jax.Array]:
         return step(state, jax.tree.map(lambda x: x[rows], train))
 
-    def take_round(state: core.State, rows: jax.Array) -> Any:
+    def take_round(
+        state: core.State, rows: jax.Array
+    ) -> tuple[core.State, tuple[Variables, jax.Array]]:
         state = jax.lax.scan(take_step, state, rows)[0]
-        return state, (state.variables, loss(network.apply(state.variables, val.inputs), val))
+        return state, (state.variables, loss(outputs_of(network, state.variables, val.inputs), val))
 
     rows = jax.random.randint(key, (_ROUNDS, _STEPS_A_ROUND, _BATCH), 0, len(train.labels))
     variables, losses = jax.lax.scan(take_round, init(key, train.inputs[:1]), rows)[1]
@@ -78,7 +80,7 @@ def _control(subject: Subject) -> Scores:
     values = random_concepts(features, architecture.num_concepts, subject.seed)
     train, val, test = map(Labelled, values, (split.labels for split in splits))
 
-    network: Any = core.CBM(
+    network = core.CBM(
         None, core.Logit(), model.blueprint.network.predictor, task_type=(kind := subject.task_type)
     )
     if name in PREDICTORS and (refit := PREDICTORS[name].refit):
@@ -87,7 +89,7 @@ def _control(subject: Subject) -> Scores:
         batches = (core.Batch(part.inputs, None, part.labels) for part in (train, val))
         variables = _trained(network, jax.random.key(subject.seed), *batches)
     scored = kind.scored(
-        kind.on_host(np.asarray(network.apply(variables, test.inputs).task)), test.labels
+        kind.on_host(np.asarray(outputs_of(network, variables, test.inputs).task)), test.labels
     )
     draws = subject.bootstrap.mean(scored)
     score = Score.of(
