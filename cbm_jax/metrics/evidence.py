@@ -95,6 +95,34 @@ def hiding_masks(
     return cells[:, :, columns][:, rows]
 
 
+def unpadded_evidence(evidence: np.ndarray, images: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Stretches each `smoothed` map so that its photograph, a row of `images`, fills it."""
+    found = evidence.copy()
+    lit = functools.cache(lambda row: (images[row].any((1, 2)), images[row].any(0).any(1)))
+    for own, (down, across) in zip(found, map(lit, rows.tolist()), strict=True):
+        for cells, along, other in ((own, down, across), (own.T, across, down)):
+            if other[[0, -1]].all():  # Padding is on two opposite sides.
+                ends = np.array([along.argmax(), len(along) - along[::-1].argmax()]) / len(along)
+                edges = np.r_[0, np.linspace(ends[0], ends[1], len(cells) + 1)[1:-1], 1] * len(
+                    cells
+                )
+                cells[:] = (
+                    np.diff((edges[:, None] - np.arange(len(cells))).clip(0, 1), axis=0) @ cells
+                )
+    return found
+
+
+def rim_of(evidence: np.ndarray, counted: np.ndarray, weights: ArrayLike | None) -> Estimate:
+    """The share of each concept's `smoothed` evidence within an eighth of an edge."""
+    shares = np.full(counted.shape, np.nan)
+    down, across = (
+        (np.minimum(np.arange(1, n + 1), np.arange(n, 0, -1)) - n / 8).clip(0, 1)
+        for n in evidence.shape[1:]
+    )
+    shares[counted] = (evidence * (1 - np.outer(down, across))).sum((1, 2)).clip(max=1)
+    return mean_over_samples(shares, as_weights(weights, len(counted)))
+
+
 def fixed_of(evidence: np.ndarray, counted: np.ndarray, weights: ArrayLike | None) -> Estimate:
     """The share of each concept's `smoothed` evidence in its usual tenth of the frame.
 

@@ -11,12 +11,12 @@ import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from cbm_jax.models.assembly import entry_of
 from cbm_jax.models.feature_store import StoredFeatures
 from cbm_jax.models.frozen import backbone_of
-from cbm_jax.models.model import Model, decoder_of, heads_of
+from cbm_jax.models.model import Model, decoder_of, heads_of, scores_patches
 
 _COVERED = 0.15  # A patch goes with a region that covers this much of it.
 _REACH = 0.02  # A region is widened by this share of the side, so that its edge goes too.
@@ -52,6 +52,14 @@ class Remover:
             return self.predict(filled(images, masks))
         outputs = zip(self.models, heads_of(self.models)(images, masks), strict=True)
         return np.stack([decoder_of(model).probabilities(x) for model, x in outputs])
+
+    def weight_on(self, images: np.ndarray, masks: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """`(members, images)`: the share of a concept's pooling that is on each mask, or NaN."""
+        if not (self.patch and scores_patches(self.models[0])):
+            return np.full((max(1, len(self.models)), len(images)), np.nan)
+        scores = np.moveaxis(heads_of(self.models, "patch_scores")(images), -1, 2)
+        weights = special.softmax(scores[:, np.arange(len(images)), columns], (2, 3))
+        return (weights * masks).sum((2, 3))
 
     def features(self, images: np.ndarray, masks: np.ndarray) -> StoredFeatures:
         """What the frozen backbone makes of the images without those regions."""

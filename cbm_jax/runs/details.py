@@ -56,16 +56,19 @@ class Pairs(Detail):
 class Falls(Detail):
     """How far an attribute's logit falls when a region is taken away, less that for a like region.
 
-    Each is a statistic, as a share of the gap between its logits where present and where absent.
+    Each is a statistic. Of another's region, only what lies outside its own counts.
 
     Attributes:
-      own: `(3, attributes)`: without its own region.
-      other: `(3, attributes, attributes)`: without what lies outside that of another's.
+      own: `(3, attributes)`: without its own region, as a share of the gap between its logits where
+        present and where absent.
+      other: `(3, attributes, attributes)`: without another's, as a share of the two falls.
+      mapped: The same shape: the weight that a patch head gives to another's region.
     """
 
     prefix = "falls"
     own: np.ndarray
     other: np.ndarray
+    mapped: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -3,8 +3,12 @@
 1. Removal: the logit falls when the partner's region is taken away.
 2. Parting: the AUC is lower on images that show one of the two than on those with both or neither.
    Where either is a number, it is following: the logit moves with the other's truth, given its own.
-3. Agreement: the two logits move together more than their labels explain, and their maps are not
-   known to lie apart. This cannot tell which of the two leans, so the others overrule it.
+3. Mapping: a patch head pools the concept from the partner's region.
+4. Agreement: the two logits move together more than their labels explain, and their maps are not
+   known to lie apart. This cannot tell which of the two leans.
+
+The last two are indirect, so the others overrule them. A patch attends to the whole image, so a map
+in the right place clears nothing.
 """
 
 from __future__ import annotations
@@ -29,16 +33,23 @@ from cbm_jax.verdict.rule import (
 )
 from data_pipelines.errors import listing
 
-LIMITS = {"removal": 0.07, "parting": 0.14, "following": 0.2, "agreement": 0.4, "overlap": 0.15}
+LIMITS = {
+    "removal": 0.17,
+    "parting": 0.14,
+    "following": 0.2,
+    "mapping": 0.03,
+    "agreement": 0.4,
+    "overlap": 0.15,
+}
 GO_TOGETHER = 0.3  # A pair whose labels correlate this much in training must be cleared.
-# Under the first of these that was measured, agreement is the other's fault.
-_SEEMS_SOUND = {"removal": 0.02, "parting": 0.07, "following": 0.1}
+# Under the first of these that was measured, an indirect test finds no fault.
+_SEEMS_SOUND = {"removal": 0.04, "parting": 0.07, "following": 0.1}
 LEANS = Reason("leans_on_partner", "Leans on {}", 0.9)
 SHARES = Reason("shares_evidence", "Shares evidence with {}", 0.8)
 _WORDS = {
     "removal": (
         "Lost with {}",
-        "Without the region of {1}, {0} loses {2:.0%} of what tells it from absent.",
+        "Of what {0} loses without its own region or that of {1}, {2:.0%} goes with {1}.",
     ),
     "parting": (
         "AUC lost apart from {}",
@@ -47,6 +58,10 @@ _WORDS = {
     "following": (
         "Follows {}",
         "Of what the two truths explain of {0}, {2:.0%} is that of {1}.",
+    ),
+    "mapping": (
+        "Read from {}",
+        "Of the patches that {0} is read from, {2:.0%} by weight are those of {1}.",
     ),
     "agreement": (
         "Agreement with {}",
@@ -78,16 +93,18 @@ def _judge(concept: Concept) -> Iterator[Finding]:
         for side in (lambda x, limit: x.low > limit, lambda x, limit: x.high < limit)
     )
     direct = above["removal"] | above["parting"] | above["following"]
-    cleared = ~direct & np.any([pairs.declared[own], *(below[test] for test in _WORDS)], 0)
+    cleared = ~direct & np.any([pairs.declared[own], *(below[test] for test in _RESTS_ON)], 0)
     excesses = [tests[name].value - limit for name, limit in _SEEMS_SOUND.items()]
     seems_sound = np.select([~np.isnan(x) for x in excesses], excesses, np.nan) < 0
-    above["agreement"] &= ~direct & ~cleared & ~seems_sound & ~below["overlap"]
+    still_open = ~(direct | cleared | seems_sound)
+    above["mapping"] &= still_open
+    above["agreement"] &= still_open & ~below["overlap"]
 
     def finding(outcome: str, reason: Reason, test: str, cell: tuple[int, ...]) -> Finding:
         names, partner = concept.data.concept_names, concept.names[attribute[cell]]
         sides = (
             (concept.name, partner)
-            if test == "removal"
+            if test in ("removal", "mapping")
             else (names[own[cell[0]]], names[others[cell]])
         )
         (title, words), found = _WORDS[test], tests[test].at(cell)
@@ -101,12 +118,12 @@ def _judge(concept: Concept) -> Iterator[Finding]:
             reason = SHARES if test == "agreement" else LEANS
             yield finding(DISTRUST, reason, test, _best(above[test], tests[test].low))
         return
-    suspect = np.any([tests[test].value > LIMITS[test] for test in _WORDS], 0)
+    suspect = np.any([tests[test].value > LIMITS[test] for test in _RESTS_ON], 0)
     relevant = tried & (suspect | (closeness >= GO_TOGETHER))
     relevant[closest] = True
     if (left := relevant & ~cleared).any():
         cell = _best(left, closeness + suspect)
-        made = [test for test in _WORDS if not np.isnan(tests[test].value[cell])]
+        made = [test for test in _RESTS_ON if not np.isnan(tests[test].value[cell])]
         partner = concept.names[attribute[cell]]
         found = Finding(
             UNSETTLED, NOT_JUDGED, f"Too few images tell it from {partner}.", partner=partner
@@ -114,10 +131,10 @@ def _judge(concept: Concept) -> Iterator[Finding]:
         found = finding(UNSETTLED, NOT_JUDGED, made[0], cell) if made else found
         yield _with_remedy(concept, found, {name: test.at(cell) for name, test in tests.items()})
         return
-    clearing = [test for test in _WORDS if below[test][closest]]
+    clearing = [test for test in _RESTS_ON if below[test][closest]]
     yield from (finding(TRUST, NO_FAULT, test, closest) for test in clearing[:1])
     used = {
-        next((t for t in _WORDS if below[t][tuple(cell)]), "") for cell in np.argwhere(relevant)
+        next((t for t in _RESTS_ON if below[t][tuple(cell)]), "") for cell in np.argwhere(relevant)
     }
     rests = [words for test, words in _RESTS_ON.items() if test in used] + [
         "their shared place"
@@ -136,7 +153,7 @@ def _best(where: np.ndarray, merit: np.ndarray) -> tuple[int, ...]:
 def _with_remedy(concept: Concept, found: Finding, tests: dict[str, Interval]) -> Finding:
     both, more = (
         f"{concept.name} and {found.partner}",
-        {n: tests[n].more_needed(LIMITS[n]) for n in _WORDS},
+        {n: tests[n].more_needed(LIMITS[n]) for n in _RESTS_ON},
     )
     adding = f"dd about {more['following']} test images in which {both} differ."
     if np.isnan(tests["following"].value):
@@ -155,14 +172,17 @@ def _tests(
     """Each interval is `(its values, others)`."""
     own, seeds = list(concept.columns), concept.details(Pairs)
     cells, unmade = (np.array(own)[:, None], others), np.full((4, *others.shape), np.nan)
-    removals = (falls.other[:, concept.place, attribute] for falls in concept.details(Falls))
+    falls, pair = concept.details(Falls), (slice(None), concept.place, attribute)
     overlaps = (
         (found.evidence_overlap[cells], 0, found.evidence_count[cells])
         for found in concept.details(Overlaps)
         if found.evidence_count is not None
     )
     each = {
-        "removal": [Interval.of_mean(found, tails) for found in removals],
+        "removal": [Interval.of_mean(f.other[pair], tails) for f in falls],
+        "mapping": [
+            Interval.of_share(f.mapped[pair], tails) for f in falls if f.mapped is not None
+        ],
         "parting": [_gap(pairs.together[:, own], pairs.apart[:, own], tails) for pairs in seeds],
         "following": [
             Interval.of_mean(p.following[:, own], tails) for p in seeds if p.following is not None

@@ -31,12 +31,10 @@ _OTHER_PAIRS, _SHORTCUT_TRIALS = 6, 60
 
 
 class Benchmark:
-    def __init__(self, source: Path, out: Path) -> None:
-        file = source if source.is_file() else next(source.glob("*.yaml"))
-        self.design = Design(cbm_jax.load_dataset(file))
-        self.out = out / self.design.data.name
-        cases = [Case(pair, level) for pair in self.design.pairs("all") for level in LEVELS]
-        self.heads = Heads(self.design, cases, self.out / "heads")
+    def __init__(self, design: Design, pairs: str, out: Path) -> None:
+        self.design, self.out = design, out / f"cut{design.cut}"
+        cases = [Case(pair, level) for pair in design.pairs(pairs) for level in LEVELS]
+        self.heads = Heads(design, cases, self.out / f"heads_{pairs}")
 
     def of_heads(self, pairs: list[tuple[int, int]]) -> Iterator[Row]:
         for pair in pairs:
@@ -144,22 +142,28 @@ def rates(cases: pd.DataFrame) -> pd.DataFrame:
     return found.round(3)
 
 
-def main(source: Path, pairs: str, out: Path, families: list[str]) -> None:
-    benchmark = Benchmark(source, out)
+def _cases(benchmark: Benchmark, pairs: str, family: str) -> pd.DataFrame:
     chosen = benchmark.design.pairs(pairs)
     each = {
         "heads": benchmark.of_heads(chosen),
         "others": benchmark.of_others(chosen),
         "shortcuts": benchmark.of_shortcuts(),
+        "repairs": repairs.repairs(benchmark.design, benchmark.heads, chosen),
     }
-    each["repairs"] = repairs.repairs(benchmark.design, benchmark.heads, chosen)
-    for family in families:
-        cases = pd.DataFrame(each[family])
-        cases.to_csv(benchmark.out / f"{family}_{pairs}_cases.csv", index=False)
-        table = repairs.recovery(cases) if family == "repairs" else rates(cases)
+    return pd.DataFrame(each[family]).assign(cut=benchmark.design.cut)
+
+
+def main(source: Path, pairs: str, cuts: list[int], out: Path, families: list[str]) -> None:
+    data = cbm_jax.load_dataset(source if source.is_file() else next(source.glob("*.yaml")))
+    out /= data.name
+    benchmarks = (Benchmark(Design(data, cut), pairs, out) for cut in cuts)
+    found = [[_cases(own, pairs, family) for family in families] for own in benchmarks]
+    for family, cases in zip(families, map(pd.concat, zip(*found, strict=True)), strict=True):
+        cases.to_csv(out / f"{family}_{pairs}_cases.csv", index=False)
+        table = repairs.recovery(cases) if family == "repairs" else rates(cases.reset_index())
         if family == "repairs":
-            repairs.plot(cases, benchmark.out / "repair.png")
-        table.to_csv(benchmark.out / f"{family}_{pairs}.csv")
+            repairs.plot(cases, out / "repair.png")
+        table.to_csv(out / f"{family}_{pairs}.csv")
         print(table.filter(regex="(?<!_low)(?<!_high)$").to_string(), flush=True)
 
 
@@ -167,6 +171,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m experiments.planted", description=__doc__)
     parser.add_argument("source", type=Path, metavar="DIR")
     parser.add_argument("--pairs", choices=("checking", "choosing", "all"), default="checking")
+    parser.add_argument("--cuts", nargs="+", type=int, default=[0])
     parser.add_argument("--out", type=Path, default=Path("runs/planted"))
     kinds = ["heads", "others", "shortcuts", "repairs"]
     parser.add_argument("--families", nargs="+", choices=kinds, default=kinds)

@@ -72,9 +72,13 @@ def only_marks(split: Split, columns: tuple[int, ...], count: int) -> Split:
 
 @dataclasses.dataclass
 class Design:
-    """The training images are cut in three. The held-out ones give the truth, and nothing else."""
+    """The training images are cut in three. The held-out ones give the truth, and nothing else.
+
+    Each `cut` deals the training images afresh, so it has other models, audits and marks.
+    """
 
     data: Dataset
+    cut: int = 0
 
     @functools.cached_property
     def parts(self) -> dict[str, Split]:
@@ -82,7 +86,7 @@ class Design:
             self.data.splits["train"],
             [self.data.splits[name] for name in ("val", "test")],
         )
-        order = np.random.default_rng(0).permutation(len(train))
+        order = np.random.default_rng(self.cut).permutation(len(train))
         ends = (np.cumsum(list(_SHARES.values()))[:-1] * len(train)).astype(int)
         parts = {
             name: subset(train, rows)
@@ -95,6 +99,8 @@ class Design:
 
     def pairs(self, part: str) -> list[tuple[int, int]]:
         """Those with images enough. A third are for `choosing` limits, and the rest `checking`."""
+        if self.cut:
+            return Design(self.data).pairs(part)
         truth, audit = (self.parts[name].concepts == 1 for name in ("truth", "audit"))
         usable = [
             (a, b)

@@ -9,7 +9,7 @@ from cbm_jax.auditing.evidence import consensus
 from cbm_jax.auditing.measure import WHERE, Measure, Step, Term
 from cbm_jax.auditing.resampling import score_of
 from cbm_jax.auditing.subject import Subject
-from cbm_jax.metrics.evidence import fixed_of, hiding_masks, outside_of
+from cbm_jax.metrics.evidence import fixed_of, hiding_masks, outside_of, rim_of, unpadded_evidence
 from cbm_jax.metrics.sharing import Sharing, borrowed_of, overlap_of
 from cbm_jax.runs.details import (
     Overlaps,
@@ -68,7 +68,11 @@ def _scored(subject: Subject, counted: np.ndarray, hidden: np.ndarray, voters: C
     total, borrowed = subject.bootstrap.count(rows), None
     overlap = overlap_of(evidence, counted, subject.apart, weights)
     _add(scores, "evidence_overlap", overlap, total)
-    scores.add("evidence_fixed", score_of(fixed_of(evidence, counted, weights), total))
+    framed = evidence
+    if subject.test.images is not None:
+        framed = unpadded_evidence(evidence, subject.test.images, rows[np.nonzero(counted)[0]])
+    scores.add("evidence_fixed", score_of(fixed_of(framed, counted, weights), total))
+    scores.add("evidence_at_edge", score_of(rim_of(framed, counted, weights), total))
     if subject.predict and hidden.any() and not subject.description.patches:
         strongest = consensus([voter.evidence for voter in voters], hidden)
         hidden = hidden[rows]
@@ -141,6 +145,13 @@ EVIDENCE = Measure(
             "Evidence at one place",
             "How much of a concept's evidence lies, in every image, in one tenth of the frame near "
             "its edge. A watermark or a ruler does that, and so does a thing that never moves.",
+            headline=False,
+        ),
+        "evidence_at_edge": Term(
+            WHERE,
+            "Evidence by the edge",
+            "How much of a concept's evidence lies within an eighth of the photograph's edge. A "
+            "flat map has 44% there, and one that is on the background has as much or more.",
             headline=False,
         ),
         "evidence_on_background": Term(

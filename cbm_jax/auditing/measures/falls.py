@@ -23,46 +23,58 @@ _EDITS_AN_IMAGE = 3.5
 _GO_TOGETHER = 0.3  # Besides the closest, others that correlate this much in training are tried.
 _MOST_OTHERS = 3
 _LEAST_OUTSIDE = 0.25  # Of another's region, the share that must lie outside the concept's own.
+_SLIGHT = 0.1  # Added to the sum of two falls, so that a share of next to nothing is small.
 
 
 class _Trial(NamedTuple):
     row: int
     attribute: int
     column: int  # The attribute's true value in that image.
-    masks: dict[int, np.ndarray]  # By the attribute whose region is removed.
+    masks: dict[int, np.ndarray]  # By the attribute whose region is removed, its own first.
     control: np.ndarray
 
 
 def _falls(cohort: Cohort) -> list[Scores]:
     first, remover = cohort[0], remover_of(cohort)
-    count = first.schema.attribute_of(first.concepts.shape[1]).max() + 1
-    trials = list(_trials(first, remover)) if first.brief.learned_concepts else []
+    if not (trials := list(_trials(first, remover)) if first.brief.learned_concepts else []):
+        return [Scores() for _ in cohort]
     edits = [(t, mask) for t in trials for mask in (t.control, *t.masks.values())]
-    falls = np.empty((len(cohort), len(edits)))
+    falls, mapped = np.empty((2, len(cohort), len(edits)))
     for batch in in_steps("Removing regions", len(edits), first.batch_size):
         rows, columns = np.array([(t.row, t.column) for t, _ in edits[batch]]).T
-        after = remover.without(first.test.images[rows], np.array([m for _, m in edits[batch]]))
+        images, masks = first.test.images[rows], np.array([m for _, m in edits[batch]])
+        after = remover.without(images, masks)[:, np.arange(len(rows)), columns]
         before = np.array([subject.concepts[rows, columns] for subject in cohort])
-        falls[:, batch] = log_odds(before) - log_odds(after[:, np.arange(len(rows)), columns])
-    found = []
-    for subject, own in zip(cohort, falls, strict=True):
-        logits, truth, _ = subject.held_out
-        present, absent = (defined_means(np.where(truth == v, logits, np.nan), 0) for v in (1, 0))
-        gaps, each = np.where(present > absent, present - absent, np.nan), iter(own)
-        cells = collections.defaultdict(list)
-        for trial in trials:
-            per_area = np.nan_to_num(ratio(next(each), trial.control.sum()))
-            for other, mask in trial.masks.items():
-                expected = per_area * min(mask.sum(), 2 * trial.control.sum())
-                share = (next(each) - expected) / gaps[trial.column]
-                cells[trial.attribute, other].append((subject.bootstrap.units[trial.row], share))
-        statistics = np.full((3, count, count), np.nan, np.float32)
-        for (attribute, other), values in cells.items():
-            statistics[:, attribute, other] = _statistic(*np.transpose(values))
-        diagonal = statistics.diagonal(0, 1, 2).copy()
-        statistics[:, np.eye(count, dtype=bool)] = np.nan
-        found.append(Scores.of(Falls(diagonal, statistics)) if trials else Scores())
-    return found
+        falls[:, batch] = log_odds(before) - log_odds(after)
+        mapped[:, batch] = remover.weight_on(images, masks, columns)
+    return [Scores.of(_summed(trials, *own)) for own in zip(cohort, falls, mapped, strict=True)]
+
+
+def _summed(trials: list[_Trial], subject: Subject, falls: np.ndarray, mapped: np.ndarray) -> Falls:
+    """`falls` and `mapped` have, for each trial, its control and then its masks."""
+    logits, truth, _ = subject.held_out
+    present, absent = (defined_means(np.where(truth == v, logits, np.nan), 0) for v in (1, 0))
+    gaps, cells = (
+        np.where(present > absent, present - absent, np.nan),
+        collections.defaultdict(list),
+    )
+    ends = np.cumsum([1 + len(trial.masks) for trial in trials])
+    for trial, fall, on in zip(trials, np.split(falls, ends), np.split(mapped, ends), strict=False):
+        areas, control = np.sum(list(trial.masks.values()), (1, 2)), trial.control.sum()
+        expected = np.nan_to_num(ratio(fall[0], control)) * np.minimum(areas, 2 * control)
+        lost = (fall[1:] - expected) / gaps[trial.column]
+        # As a share it is bounded, so one large object does not decide the mean.
+        lost[1:] /= np.abs(lost[1:]) + lost[0].clip(min=0) + _SLIGHT
+        for other, *values in zip(trial.masks, lost, on[1:], strict=True):
+            cells[trial.attribute, other].append((subject.bootstrap.units[trial.row], *values))
+    count = subject.schema.attribute_of(len(gaps)).max() + 1
+    statistics = np.full((2, 3, count, count), np.nan, np.float32)
+    for (attribute, other), found in cells.items():
+        units, *kinds = np.transpose(found)
+        statistics[..., attribute, other] = [_statistic(units, values) for values in kinds]
+    own = statistics[0].diagonal(0, 1, 2).copy()
+    statistics[..., np.eye(count, dtype=bool)] = np.nan
+    return Falls(own, *statistics)
 
 
 def _statistic(units: np.ndarray, shares: np.ndarray) -> tuple[float, float, int]:
