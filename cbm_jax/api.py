@@ -143,7 +143,8 @@ def repair_run(out: Folder = DEFAULT_OUT, regions: Data | None = None, **setting
             data = reload(folder, config, plan.dataset)
             experiments.append(amend(trained, index, data, repair, doubted, asked.marked_images))
         folder.write_config(dataclasses.replace(config, experiments=tuple(experiments)))
-        _audit(TrainedRun(folder, own), wanted, report=True)
+        trained.read_plan()
+        _audit(trained, wanted, report=True)
     return folder.shown
 
 

@@ -27,12 +27,14 @@ def patch_maps(scores: ArrayT, size: tuple[int, ...]) -> ArrayT:
         places = (np.arange(pixels) + 0.5) * cells / pixels
         weights = np.exp(-0.5 * np.square((places[:, None] - np.arange(cells) - 0.5) / _BLUR))
         weights[weights < 1e-9] = 0  # Products of tiny numbers are very slow on a CPU.
-        nearest = np.eye(cells, dtype=np.float32)[places.astype(int).clip(max=cells - 1)]
+        nearest = places.astype(int).clip(max=cells - 1)
         return (weights / weights.sum(1, keepdims=True)).astype(np.float32), nearest
 
     (down, rows), (across, columns) = map(spread, scores.shape[-2:], size)
     odds = xp.exp(xp.minimum(scores / _TEMPERATURE, 40))
-    return (down @ odds @ across.T) * (rows @ xp.isfinite(scores).astype(np.float32) @ columns.T)
+    maps = down @ (odds @ across.T)
+    maps *= xp.take(xp.take(xp.isfinite(scores), columns, axis=-1), rows, axis=-2)
+    return maps
 
 
 def patch_explainer(scores: Function) -> Callable[..., jax.Array]:

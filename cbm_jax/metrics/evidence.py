@@ -47,13 +47,20 @@ def positive_part(maps: ArrayLike) -> np.ndarray:
 
     A map with nothing positive stays zero.
     """
+    return _summing_to_one(_clipped(maps))
+
+
+def _clipped(maps: ArrayLike) -> np.ndarray:
     array = np.asarray(maps)
     array = array[..., None] if array.ndim == 3 else array
     if not len(array):
         return np.zeros(array.shape[:3], np.float32)
     array = finite(array, "The maps that count", "maps, height, width, channels")
     array = np.maximum(array, 0, dtype=np.result_type(array, np.float32))
-    positive = array @ np.ones(array.shape[-1], array.dtype)
+    return array[..., 0] if array.shape[-1] == 1 else array @ np.ones(array.shape[-1], array.dtype)
+
+
+def _summing_to_one(positive: np.ndarray) -> np.ndarray:
     total = positive.sum((1, 2), keepdims=True)
     return (positive / np.where(total > 0, total, 1)).astype(np.float32, copy=False)
 
@@ -62,9 +69,9 @@ def smoothed(maps: ArrayLike, smoothing: float = SMOOTHING) -> np.ndarray:
     """`positive_part`, blurred, and summed into at most 32 x 32 equal cells."""
     if not 0 <= smoothing <= 1:
         raise InputError(f"smoothing is a share of the image's side, from 0 to 1, got {smoothing}.")
-    positive = positive_part(maps)
+    positive = _clipped(maps)
     rows, columns = (_blur(n, smoothing * max(positive.shape[1:])) for n in positive.shape[1:])
-    return rows @ positive @ columns.T
+    return _summing_to_one(rows @ positive @ columns.T)
 
 
 @functools.lru_cache(8)
@@ -98,7 +105,7 @@ def hiding_masks(
 def unpadded_evidence(evidence: np.ndarray, images: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Stretches each `smoothed` map so that its photograph, a row of `images`, fills it."""
     found = evidence.copy()
-    lit = functools.cache(lambda row: (images[row].any((1, 2)), images[row].any(0).any(1)))
+    lit = functools.cache(lambda row: (images[row].max((1, 2)) > 0, images[row].max(0).any(1)))
     for own, (down, across) in zip(found, map(lit, rows.tolist()), strict=True):
         for cells, along, other in ((own, down, across), (own.T, across, down)):
             if other[[0, -1]].all():  # Padding is on two opposite sides.

@@ -30,6 +30,10 @@ def image_keys(images: np.ndarray, hidden: np.ndarray | None = None) -> list[str
     return [digest.hexdigest()[:32] for digest in digests]
 
 
+def _checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
+
+
 @dataclasses.dataclass(frozen=True)
 class FeatureStore:
     """A file holds the array's bytes, and then their CRC-32."""
@@ -37,27 +41,33 @@ class FeatureStore:
     folder: Path
     shape: tuple[int, ...]
     dtype: np.dtype
+    # Keys and the times of their files. Training reads each many times, and checks it once.
+    _checked: set[tuple[str, int]] = dataclasses.field(default_factory=set)
 
     def has(self, key: str) -> bool:
-        return self._path(key).exists() or self.read(key) is not None
+        return self._path(key).exists() or self.read(key, np.empty(self.shape, self.dtype))
 
-    def read(self, key: str) -> np.ndarray | None:
-        """None if the file is absent or damaged."""
-        own = self._path(key)
-        for place in filter(None, [own, shared_twin(own)]):
-            with contextlib.suppress(OSError, ValueError):
-                content = memoryview(place.read_bytes())
-                if zlib.crc32(content[:-4]).to_bytes(4) == content[-4:]:
-                    found = np.frombuffer(content[:-4], self.dtype).reshape(self.shape)
-                    if place != own:
-                        self.write(key, found, share=False)
-                    return found
-        return None
+    def read(self, key: str, into: np.ndarray) -> bool:
+        """False if the file is absent or damaged."""
+        own, target = self._path(key), into.reshape(-1).view(np.uint8).data
+        with contextlib.suppress(OSError), own.open("rb") as file:
+            version = key, os.fstat(file.fileno()).st_mtime_ns
+            whole = file.readinto(target) == into.nbytes
+            if whole and (version in self._checked or _checksum(target) == file.read()):
+                self._checked.add(version)
+                return True
+        with contextlib.suppress(OSError, ValueError):
+            content = twin.read_bytes() if (twin := shared_twin(own)) else b""
+            if _checksum(content[:-4]) == content[-4:]:
+                target[:] = content[:-4]
+                self.write(key, into, share=False)
+                return True
+        return False
 
     def write(self, key: str, features: np.ndarray, share: bool = True) -> None:
         """Its checksum guards a file, so none waits for the disk."""
         path, content = self._path(key), features.tobytes()
-        content += zlib.crc32(content).to_bytes(4)
+        content += _checksum(content)
         draft = path.with_name(f".{uuid.uuid4().hex}")
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,7 +78,7 @@ class FeatureStore:
                 draft.write_bytes(content)
 
     def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / key[2:]
+        return self.folder / f"{key[:2]}/{key[2:]}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -94,8 +104,8 @@ class StoredFeatures:
         rows = np.arange(len(self))[index]
         found = np.empty((*rows.shape, *self.store.shape), self.dtype)
         for place, row in np.ndenumerate(rows):
-            stored = self.store.read(self.keys[int(row)])
-            found[place] = self.compute(int(row)) if stored is None else stored
+            if not self.store.read(self.keys[int(row)], found[place]):
+                found[place] = self.compute(int(row))
         return found
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:

@@ -21,8 +21,9 @@ def keep_patches(data: Dataset) -> Dataset:
     """Puts any that the dataset has into the cache. Whatever loads one must call this."""
     for split in data.splits.values() if data.description.patches else ():
         store = _store(data.description.patches)
+        kept = np.empty(store.shape, store.dtype)
         for key, grid in zip(image_keys(split.images), split.extras["patches"], strict=True):
-            if (kept := store.read(key)) is None:
+            if not store.read(key, kept):
                 store.write(key, grid, share=False)
             elif np.abs(kept - grid).max() > _ROUNDING * np.abs(grid).max():
                 raise InputError(
@@ -33,7 +34,8 @@ def keep_patches(data: Dataset) -> Dataset:
 
 
 def given_patches(patches: tuple[int, ...], images: np.ndarray) -> np.ndarray:
-    found = [grid for key in image_keys(images) if (grid := _store(patches).read(key)) is not None]
-    if len(found) < len(images):
+    store = _store(patches)
+    found = np.empty((len(images), *store.shape), store.dtype)
+    if not all(map(store.read, image_keys(images), found)):
         raise InputError("This model reads patch features, and none were given for these images.")
-    return np.stack(found)
+    return found

@@ -84,9 +84,18 @@ class Entry:
 
 class TrainedRun:
     def __init__(self, folder: RunFolder, own: OwnParts | None = None) -> None:
-        self.folder, self.config, self.own = folder, folder.read_config(), own or OwnParts()
+        self.folder, self.own = folder, own or OwnParts()
+        self.read_plan()
+        self._finished = functools.lru_cache(maxsize=2)(Chunk.finished)
+        self._backbone = functools.lru_cache(maxsize=1)(
+            lambda plan, path: jax.device_put(pretrained(plan, str(local_copy(path))))
+        )
+
+    def read_plan(self) -> None:
+        """Call it again once a repair has added models."""
+        self.config = self.folder.read_config()
         if changes := changed_objects(self.config.signatures, self.own.signatures()):
-            raise InputError(f"In {folder.shown}, {'; '.join(changes)}.")
+            raise InputError(f"In {self.folder.shown}, {'; '.join(changes)}.")
         self.entries = [
             Entry(index, experiment, variant, member)
             for index, experiment in enumerate(self.config.experiments)
@@ -94,11 +103,7 @@ class TrainedRun:
             for member in range(len(experiment.stage(variant.encoder_stage).members))
         ]
         if not self.entries:
-            raise InputError(f"{folder.shown} holds scores of arrays, and no trained model.")
-        self._finished = functools.lru_cache(maxsize=2)(Chunk.finished)
-        self._backbone = functools.lru_cache(maxsize=1)(
-            lambda plan, path: jax.device_put(pretrained(plan, str(local_copy(path))))
-        )
+            raise InputError(f"{self.folder.shown} holds scores of arrays, and no trained model.")
 
     def swept(self) -> list[str]:
         """The settings in which the members of some stage differ."""
