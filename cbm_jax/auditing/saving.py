@@ -129,11 +129,9 @@ class Auditing:
                     saved_at = time.monotonic()
 
         # A user's own functions may not expect to be called from threads.
-        small = task.is_light and not task.entry.experiment.architecture.frozen
+        threads = _THREADS if task.is_light and not task.brief.audit.has_objects else 1
         try:
-            take_steps(
-                cohort, left, keep, _THREADS if small and not task.brief.audit.has_objects else 1
-            )
+            take_steps(cohort, left, keep, threads)
         except KeyboardInterrupt:
             self._save_steps()
             raise

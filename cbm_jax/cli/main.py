@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -53,6 +55,9 @@ def _dispatch(arguments: Sequence[str]) -> str | None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake, and 128 plus the signal if stopped."""
+    if arguments is None:  # The process is ours, and JAX makes a million objects that all stay.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     log, handler = logging.getLogger("cbm_jax"), logging.StreamHandler()
     level, propagate = log.level, log.propagate
     log.addHandler(handler)

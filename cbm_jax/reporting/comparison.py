@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from cbm_jax.auditing.measure import Term
 from cbm_jax.reporting import latex
 from cbm_jax.reporting.differences import Comparison, Difference
-from cbm_jax.reporting.drawing import colour, data_url, grid, save_for_print, short, styled, wrapped
+from cbm_jax.reporting.drawing import colour, data_url, grid, save, short, styled, wrapped
 from cbm_jax.reporting.summary import Spread
 from cbm_jax.reporting.templating import template
 from cbm_jax.reporting.text import csv_numbers
@@ -47,7 +47,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> None:
     comment = "Test means over seeds, and their differences, with 95% intervals."
     write_text(folder / "comparison.tex", latex.tabular(comment, header, blocks))
     with styled():
-        picture = data_url(save_for_print(_figure(comparison), folder / "comparison.png"))
+        picture = data_url(save(_figure(comparison), folder / "comparison.png", for_print=True))
     page = template(PAGE).render(comparison=comparison, tables=tables, picture=picture)
     write_text(folder / PAGE, page)
 

@@ -18,7 +18,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from cbm_jax.reporting.fonts import legible
-from data_pipelines.files import atomic
+from data_pipelines.files import atomic, remove
 
 if TYPE_CHECKING:
     from matplotlib.typing import RcKeyType
@@ -88,8 +88,7 @@ def text_width(text: str) -> int:
     return sum(1 + (unicodedata.east_asian_width(sign) in "WF") for sign in text)
 
 
-def save(figure: Figure, path: Path) -> bytes:
-    """Writes a PNG, and returns it."""
+def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     with legible(figure):
         # With a layout engine, each save would first draw the whole figure to no end.
@@ -98,16 +97,18 @@ def save(figure: Figure, path: Path) -> bytes:
             engine.execute(figure)
             figure.set_layout_engine(None)
         figure.savefig(buffer, format="png", dpi=DPI)
-    with atomic(path) as draft:
-        draft.write_bytes(buffer.getvalue())
     return buffer.getvalue()
 
 
-def save_for_print(figure: Figure, path: Path) -> bytes:
-    """As `save`, with a PDF beside it."""
-    content = save(figure, path)
-    with legible(figure), atomic(path.with_suffix(".pdf")) as draft:
-        figure.savefig(draft, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+def save(figure: Figure, path: Path, for_print: bool = False) -> bytes:
+    """Writes a PNG, and returns it. `for_print` adds a PDF, unless the picture has one already."""
+    content, pdf = _png(figure), path.with_suffix(".pdf")
+    if for_print and not (pdf.exists() and path.exists() and path.read_bytes() == content):
+        remove(path)  # So a PNG never stands beside another picture's PDF.
+        with legible(figure), atomic(pdf) as draft:
+            figure.savefig(draft, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+    with atomic(path) as draft:
+        draft.write_bytes(content)
     return content
 
 

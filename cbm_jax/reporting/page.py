@@ -11,7 +11,7 @@ from cbm_jax.config.modes import mode_named
 from cbm_jax.registry import ENCODERS, HEADS
 from cbm_jax.reporting import diagnostics, figures, tables
 from cbm_jax.reporting.check import checks
-from cbm_jax.reporting.drawing import DPI, data_url, save_for_print, styled
+from cbm_jax.reporting.drawing import DPI, data_url, save, styled
 from cbm_jax.reporting.explorer import explorer_data
 from cbm_jax.reporting.exports import write_tables
 from cbm_jax.reporting.glossary import method_title
@@ -50,7 +50,7 @@ def write_report(folder: RunFolder, rules: Sequence[Rule] = ()) -> None:
     def embed(figure: Figure | None, name: str) -> dict[str, object] | None:
         if figure is None:
             return None
-        content = pictures[name] = save_for_print(figure, folder.figures / f"{name}.png")
+        content = pictures[name] = save(figure, folder.figures / f"{name}.png", for_print=True)
         return {"url": data_url(content), "width": round(figure.get_figwidth() * DPI * 0.8)}
 
     with styled():
