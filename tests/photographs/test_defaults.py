@@ -14,6 +14,7 @@ from sklearn import metrics as reference
 import cbm_jax
 from cbm_jax import core
 from cbm_jax.models import frozen
+from cbm_jax.models.removing import Remover
 from tests.rooms import COLOURS
 from tests.support import ROOT, finish, start, weights
 from tests.test_manual import follow
@@ -123,6 +124,14 @@ def test_a_second_run_needs_no_pass_and_padding_is_not_read(run, rooms, tmp_path
     monkeypatch.setattr(frozen, "_features", None)
     small = {"seeds": 1, "modes": "joint", "bottleneck": "embedding", "epochs": 1}
     cbm_jax.train(rooms / "labels.csv", out=tmp_path / "again", **small)
+
+
+def test_the_weight_on_a_region_is_its_share_of_the_pooled_odds(run, rooms):
+    images, model = held_out(rooms).images[:3], cbm_jax.load_model(run)
+    odds = np.exp(np.float64(model.patch_scores(model.preprocess(images))))[range(3), ..., range(3)]
+    masks = np.random.default_rng(0).random(odds.shape) < 0.5
+    [found] = Remover([model]).weight_on(images, masks, np.arange(3))
+    np.testing.assert_allclose(found, (odds * masks).sum((1, 2)) / odds.sum((1, 2)), atol=0.01)
 
 
 def test_a_head_from_outside(rooms, tmp_path):

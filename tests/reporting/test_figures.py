@@ -46,6 +46,17 @@ def test_wrapping_loses_no_letter(name):
     assert max(map(text_width, lines)) <= 20
 
 
+def test_a_pdf_is_always_that_of_its_picture(tmp_path):
+    def pdf_of(names):
+        save(figure_of(names), tmp_path / "a.png", for_print=True)
+        return (tmp_path / "a.pdf").read_bytes()
+
+    first = pdf_of(["a", "b"])
+    assert pdf_of(["a", "c"]) != first == pdf_of(["a", "b"])
+    (tmp_path / "a.pdf").unlink()
+    assert pdf_of(["a", "b"]) == first
+
+
 def test_japanese_and_chinese_names_are_drawn_with_an_installed_font(tmp_path, caplog):
     listed = shutil.which("fc-list") and subprocess.check_output(["fc-list", ":lang=ja"])
     if not listed:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import cbm_jax
 from cbm_jax.auditing.measures.accuracy import undefined_scores
@@ -9,7 +10,7 @@ from cbm_jax.auditing.subject import Brief
 from cbm_jax.config.groups import AuditSettings, MeasureSettings
 from cbm_jax.foreign.callables import Foreign
 from cbm_jax.foreign.job import external_cards
-from cbm_jax.runs.details import Pairs
+from cbm_jax.runs.details import Falls, Pairs
 from cbm_jax.verdict import judge
 
 COUNT = 200
@@ -108,6 +109,64 @@ def test_regions_settle_a_pair_that_is_never_apart(model, first):
             split.images[:, :2, 14:] = 255 * split.concepts[:, :1, None, None]
         model = softly(lambda x: np.c_[x[:, 0, 15, 0] / 255, colour(x, 3)[:, 0]])
     assert told(first_verdict(data, model)) == first
+
+
+def never_apart(own, partner):
+    """The data, and the scores of a model whose first logit has these weights on the two."""
+    data = dataset(
+        {0: LIT, 3: LIT}, np.c_[LIT, LIT], ["a", "b"], boxes={"a": boxes(0), "b": boxes(3)}
+    )
+    weights = np.array([[own, 0], [partner, 4]])
+    [scores] = audited(
+        data, lambda x: special.expit(np.c_[x[:, 3, 3, 0], x[:, 12, 12, 0]] / 255 @ weights - 2)
+    )
+    return data, scores
+
+
+def test_a_partners_fall_is_a_share_of_the_two_falls():
+    falls = never_apart(3, 1)[1].detail(Falls)
+    own = falls.own[0, 0]
+    assert 0.6 < own <= 0.75
+    assert falls.other[0, 0, 1] == pytest.approx(own / 3 / (own / 3 + own + 0.1), abs=0.01)
+    assert falls.other[0, 1, 0] == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("removal", "mapped", "outcome"),
+    [
+        ((0.12, 0.06), 0.3, "distrust"),
+        ((0.12, 0.06), 0.0, "unsettled"),
+        ((0.0, 0.1), 0.3, "unsettled"),
+        ((0.1, 0.01), 0.3, "trust"),
+    ],
+)
+def test_a_map_on_the_partner_decides_only_what_removal_leaves_open(removal, mapped, outcome):
+    data, scores = never_apart(4, 0)
+    falls = scores.detail(Falls)
+    falls.other[:, 0, 1], falls.mapped[:, 0, 1] = (*removal, 20), (mapped, 0.03, 20)
+    assert judge(data.description, [scores])[0].outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("inside", "outcome"),
+    [("middle", "trust"), ("ruler", "unsettled"), ("background", "unsettled")],
+)
+def test_evidence_by_a_photographs_edge_needs_regions_whatever_its_padding(inside, outcome):
+    images = np.zeros((COUNT, 64, 64, 3), np.uint8)
+    for image, bar in zip(images, 4 + ROWS % 5 * 4, strict=True):
+        image[bar:-bar] = 40
+    images[LIT == 1, 32, 32] = 255
+    data = cbm_jax.Dataset.from_arrays(images, np.c_[LIT].astype(float), ROWS % 2, splits=SPLITS)
+
+    def explain(images, concept):
+        lit, middle = images.any(-1), np.pad(np.ones((16, 16), bool), 24)
+        ruler = lit & ~np.roll(lit, 2, 1)
+        return lit * {"middle": middle, "ruler": ruler, "background": ~middle}[inside] * 1.0
+
+    model = Foreign(softly(lambda x: x[:, 32, 32, :1] > 99), explain, None, data.description, 256)
+    brief = Brief(MeasureSettings(measures=("shortcuts", "evidence")), AuditSettings(), 0)
+    [card] = external_cards([model.subject(data, brief)])
+    assert judge(data.description, [card.scores])[0].outcome == outcome
 
 
 def test_without_regions_a_pair_that_is_never_apart_is_never_trusted():
