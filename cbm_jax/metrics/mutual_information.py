@@ -43,7 +43,7 @@ def mutual_information(a: np.ndarray, b: np.ndarray) -> float:
     if b.dtype.kind != "f":
         return _with_classes(a, b)
     points = np.stack([a, b], axis=1)
-    tree = spatial.KDTree(points, balanced_tree=False, compact_nodes=False)
+    tree = spatial.KDTree(points)
     points = points[tree.indices]  # Neighbouring queries then walk the same branches.
     radius = tree.query(points, [NEIGHBOURS + 1], p=np.inf)[0][:, 0]
     crowding = sum(_digammas(len(a))[_closer(x, radius)].mean() for x in points.T)
