@@ -8,7 +8,7 @@ from pathlib import Path
 from data_pipelines.errors import InputError, listing
 from data_pipelines.images.shapes import Boxes, Framed, Points
 from data_pipelines.readers.region_names import Named
-from data_pipelines.readers.tables import Table, number, read_table
+from data_pipelines.readers.tables import Table, read_table
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 _IMAGE = ("image", "filename", "file name", "file", "path")
@@ -26,9 +26,7 @@ def shapes(path: Path, radius: float) -> Iterator[Named]:
     table = read_table(path, [])
     [image], [name] = (_columns(table, [(n,) for n in names]) for names in (_IMAGE, _NAME))
     names = _columns(table, [*_CORNERS, *_SIZED, ("x", "y")])
-    numbers = (
-        table.parsed_column(column, number, "a number of pixels").tolist() for column in names
-    )
+    numbers = (table.number_column(column, blanks=False).tolist() for column in names)
     rows = zip(table.filled_column(image), table.filled_column(name), *numbers, strict=True)
     for row, (file, concept, x, y, *rest) in enumerate(rows):
         far = (x + rest[0], y + rest[1]) if names in _SIZED else rest

@@ -122,8 +122,8 @@ class Table:
                 )
         return np.array([meaning[cell] for cell in cells])
 
-    def number_column(self, name: str) -> np.ndarray:
-        """A blank is NaN."""
+    def number_column(self, name: str, blanks: bool = True) -> np.ndarray:
+        """With `blanks`, a blank is NaN."""
         commas = [cell for cell in self.column(name) if "," in cell]
         if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
             raise self.error(
@@ -133,7 +133,7 @@ class Table:
             )
 
         def parse(cell: str) -> float | None:
-            value = float("nan") if cell.casefold() in BLANK else number(cell)
+            value = float("nan") if blanks and cell.casefold() in BLANK else number(cell)
             return None if abs(value or 0) > 1e30 else value
 
         return self.parsed_column(name, parse, "a number, with no unit").astype(np.float32)

@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 
 import cbm_jax
+from data_pipelines.errors import InputError
+from data_pipelines.readers import box_table
 
 BOX = (8, 4, 24, 12)  # In an image of 32 by 16.
 YOLO = "1 0.5 0.5 0.5 0.5\n"
@@ -104,3 +106,9 @@ def test_a_bad_label_names_its_file_and_line(yolo, line, message):
     (yolo.parent / "labels/train/3.txt").write_text(f"{YOLO}{line}\n")
     with pytest.raises(cbm_jax.InputError, match=rf"3\.txt, line 2: .*{message}"):
         cbm_jax.load_dataset(yolo, image_size=32)
+
+
+def test_a_thousands_comma_does_not_move_a_box_to_the_corner(tmp_path):
+    (file := tmp_path / "boxes.csv").write_text('image,name,x,y,w,h\n0.png,b,"1,020",4,16,8\n')
+    with pytest.raises(InputError, match="line 2: in column 'x', the comma of '1,020'"):
+        list(box_table.shapes(file, 0.03))
