@@ -129,7 +129,8 @@ class Auditing:
                     saved_at = time.monotonic()
 
         # A user's own functions may not expect to be called from threads.
-        threads = _THREADS if task.is_light and not task.brief.audit.has_objects else 1
+        small = task.is_light and not task.entry.experiment.architecture.frozen
+        threads = _THREADS if small and not task.brief.audit.has_objects else 1
         try:
             take_steps(cohort, left, keep, threads)
         except KeyboardInterrupt:

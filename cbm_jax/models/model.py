@@ -293,7 +293,9 @@ def heads_of(models: Sequence[Model], give: str = "outputs") -> Callable[..., np
     small = network.clone(encoder=head_alone(architecture, network.encoder))
     stack = Stack.of([without_backbone(architecture, model.variables) for model in models])
     program = functools.partial(_through_heads, small, give, stack)
-    return lambda images, hidden=None: in_calls(program, 8, backbone.features(images, hidden))
+    # A CPU pays for a call's padding, and the audit asks for a few images' maps at a time.
+    size = 8 if jax.default_backend() != "cpu" else 4 if give == "outputs" else 2
+    return lambda images, hidden=None: in_calls(program, size, backbone.features(images, hidden))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
