@@ -63,12 +63,15 @@ class Falls(Detail):
         present and where absent.
       other: `(3, attributes, attributes)`: without another's, as a share of the two falls.
       mapped: The same shape: the weight that a patch head gives to another's region.
+      most: How many images the audit could afford for each attribute.
     """
 
     prefix = "falls"
+    IMAGES_A_SAMPLE = 2  # For all attributes together, by `--audit_samples`.
     own: np.ndarray
     other: np.ndarray
     mapped: np.ndarray | None = None
+    most: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cbm_jax.runs.details import Falls
 from cbm_jax.runs.scores import ByConcept, D, Detail, Scores
 from cbm_jax.statistics import Tails, defined_means, mean_interval, ratio, share_interval
 from data_pipelines.description import Description
@@ -135,6 +137,14 @@ class Concept:
         parts = (getattr(found, part) for found in self._by_concept(metric))
         values = [own[list(self.columns)] for own in parts if own is not None]
         return float(defined_means(np.ravel(values), 0))
+
+    def auditing_for(self, fall: Interval, limit: float) -> str:
+        """A sentence to follow a call for marks, if the audit as it was would not use them all."""
+        wanted = fall.size + fall.more_needed(limit)
+        if all(falls.most is None or wanted <= falls.most for falls in self.details(Falls)):
+            return ""
+        samples = 100 * math.ceil(wanted * max(1, len(self.names) / Falls.IMAGES_A_SAMPLE) / 100)
+        return f" To use that many marks, audit or repair with --audit_samples={samples}."
 
     def _by_concept(self, metric: str) -> list[ByConcept]:
         return [found for seed in self.seeds if (found := seed.score(metric).concepts)]

@@ -18,8 +18,10 @@ from cbm_jax.verdict.rule import (
     Reason,
     Rule,
 )
+from cbm_jax.verdict.within_class import goes_with_class
 
 LIMIT = 0.15
+LIMIT_OF_CLASS = 0.5  # Where the class could stand for it, most of it must go.
 WRONG_PIXELS = Reason("wrong_pixels", "Read from the wrong pixels", 1)
 OWN_PIXELS = Reason("own_pixels", "Read from its own pixels", 1)
 
@@ -30,13 +32,15 @@ def _judge(concept: Concept) -> Iterator[Finding]:
     fall = Interval.over_seeds(each, high_is_bad=False).at(())
     if np.isnan(fall.value):
         return
-    gauge = Gauge("Lost with its own region", fall, LIMIT, False)
+    limit = LIMIT_OF_CLASS if goes_with_class(concept) else LIMIT
+    gauge = Gauge("Lost with its own region", fall, limit, False)
     text = f"Without its own region it loses {fall:.0%} of what tells it from absent."
     alike = any(marks.same[list(concept.columns)].max() > 0.5 for marks in concept.details(Marks))
     if gauge.outcome == DISTRUST:
         yield Finding(DISTRUST, WRONG_PIXELS, text, gauge)
     elif gauge.outcome == UNSETTLED:
-        remedy = f"Mark it in about {fall.more_needed(LIMIT)} more images."
+        remedy = f"Mark it in about {fall.more_needed(limit)} more images."
+        remedy += concept.auditing_for(fall, limit)
         yield Finding(UNSETTLED, NOT_JUDGED, text, gauge, remedy=remedy, wants_marks=True)
     elif not alike:  # One box for all concepts says nothing of which pixels are its own.
         excuses = ("within_class", "background", "fixed_place")

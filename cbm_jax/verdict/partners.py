@@ -160,10 +160,9 @@ def _with_remedy(concept: Concept, found: Finding, tests: dict[str, Interval]) -
         adding = f"dd about {more['parting']} test images of each of {both} alone."
     if not concept.data.has_pixels:
         return found._replace(remedy=f"A{adding}")
-    return found._replace(
-        remedy=f"Mark about {more['removal']} more images that show both, or a{adding}",
-        wants_marks=True,
-    )
+    remedy = f"Mark about {more['removal']} more images that show both, or a{adding}"
+    remedy += concept.auditing_for(tests["removal"], LIMITS["removal"])
+    return found._replace(remedy=remedy, wants_marks=True)
 
 
 def _tests(

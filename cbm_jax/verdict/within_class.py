@@ -10,17 +10,23 @@ from cbm_jax.verdict.evidence import Concept
 from cbm_jax.verdict.rule import DISTRUST, NOT_JUDGED, UNSETTLED, Finding, Gauge, Reason, Rule
 
 LIMIT = 0.6
+_METRIC = "concept_auc_within_class"
 OF_CLASS = Reason("guessed_from_class", "Guessed from the class", 0.85)
 
 
+def goes_with_class(concept: Concept) -> bool:
+    """Whether it hardly varies within any class."""
+    return concept.has(_METRIC) and bool(np.isnan(concept.interval(_METRIC, False).value))
+
+
 def _judge(concept: Concept) -> Iterator[Finding]:
-    auc = concept.interval("concept_auc_within_class", high_is_bad=False)
+    auc = concept.interval(_METRIC, high_is_bad=False)
     gauge = Gauge("AUC within a class", auc, LIMIT, False)
     text = f"Among images of one class, its AUC is {auc:.2f}."
     if gauge.outcome == DISTRUST:
         yield Finding(DISTRUST, OF_CLASS, text, gauge)
     elif gauge.outcome == UNSETTLED:
-        pixels, known = concept.data.has_pixels, not np.isnan(auc.value)
+        pixels, known = concept.data.has_pixels, not goes_with_class(concept)
         remedy = (
             f"Add about {auc.more_needed(LIMIT)} test images in which it differs from the rest of "
         )
@@ -31,4 +37,4 @@ def _judge(concept: Concept) -> Iterator[Finding]:
         )
 
 
-WITHIN_CLASS = Rule("within_class", _judge, ("concept_auc_within_class",))
+WITHIN_CLASS = Rule("within_class", _judge, (_METRIC,))

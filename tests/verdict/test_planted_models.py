@@ -1,5 +1,7 @@
 """Verdicts on hand-made models, of which it is known where they look. Images have four quarters."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import special
@@ -38,7 +40,7 @@ def dataset(colours, concepts, names, **more):
     )
 
 
-def audited(data, *models, evidence=None):
+def audited(data, *models, evidence=None, samples=60):
     """`evidence` gives, for each concept, its map's weight on each quarter."""
 
     def explain(images, concept):
@@ -46,7 +48,7 @@ def audited(data, *models, evidence=None):
         return np.broadcast_to(np.kron(weights, np.ones((8, 8))), images.shape[:3])
 
     measures = ("removal", "shortcuts", *(("saliency", "evidence") if evidence else ()))
-    brief = Brief(MeasureSettings(measures=measures), AuditSettings(audit_samples=60), 0)
+    brief = Brief(MeasureSettings(measures=measures), AuditSettings(audit_samples=samples), 0)
     foreign = (
         Foreign(model, evidence and explain, None, data.description, 256) for model in models
     )
@@ -167,6 +169,39 @@ def test_evidence_by_a_photographs_edge_needs_regions_whatever_its_padding(insid
     brief = Brief(MeasureSettings(measures=("shortcuts", "evidence")), AuditSettings(), 0)
     [card] = external_cards([model.subject(data, brief)])
     assert judge(data.description, [card.scores])[0].outcome == outcome
+
+
+def partly_from_the_background(lit, shares):
+    """The data, and a model that takes these `shares` of its logit from the concept's region."""
+    data = dataset({0: lit}, np.c_[lit], ["a"], boxes={"a": boxes(0, lit)})
+    for split in data.splits.values():
+        shown = split.concepts[:, 0] == 1
+        grey = np.resize(100 * np.array(shares), (shown.sum(), 1, 1, 1))
+        split.images[shown] = split.images[shown].clip(min=grey)
+
+    def model(x):
+        share = x[..., :1].min((1, 2)) / 100
+        return special.expit(8 * ((share > 0) * (1 - share) + share * (x[:, 3, 3, :1] > 200)) - 4)
+
+    return data, model
+
+
+@pytest.mark.parametrize(
+    ("lit", "share", "outcome"),
+    [(LIT, 0.3, "trust"), (ROWS % 2, 0.3, "distrust"), (ROWS % 2, 0.9, "trust")],
+)
+def test_a_concept_that_goes_with_its_class_must_be_mostly_its_own(lit, share, outcome):
+    assert first_verdict(*partly_from_the_background(lit, [share])).outcome == outcome
+
+
+def test_the_audit_that_a_remedy_names_uses_the_marks_that_it_asks_for():
+    data, model = partly_from_the_background(LIT, [0.01, 0.3])
+    [scores] = audited(data, model, samples=20)
+    [found] = judge(data.description, [scores])
+    more, samples = map(int, re.findall(r"\d+", found.remedy))
+    [again] = audited(data, model, samples=samples)
+    assert found.outcome == "unsettled" and again.detail(Falls).most >= 20 + more
+    assert again.detail(Falls).own[2, 0] > scores.detail(Falls).own[2, 0] == 20
 
 
 def test_without_regions_a_pair_that_is_never_apart_is_never_trusted():

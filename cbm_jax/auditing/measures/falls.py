@@ -17,7 +17,7 @@ from cbm_jax.runs.scores import Scores
 from cbm_jax.statistics import defined_means, ratio
 from data_pipelines.progress import in_steps
 
-# For each attribute. Fewer where the backbone's passes are limited.
+# The fewest for each attribute, usually and where the backbone's passes are limited.
 _IMAGES, _FEWEST_IMAGES = 24, 12
 _EDITS_AN_IMAGE = 3.5
 _GO_TOGETHER = 0.3  # Besides the closest, others that correlate this much in training are tried.
@@ -74,7 +74,7 @@ def _summed(trials: list[_Trial], subject: Subject, falls: np.ndarray, mapped: n
         statistics[..., attribute, other] = [_statistic(units, values) for values in kinds]
     own = statistics[0].diagonal(0, 1, 2).copy()
     statistics[..., np.eye(count, dtype=bool)] = np.nan
-    return Falls(own, *statistics)
+    return Falls(own, statistics[0], statistics[1], np.array(_most_images(subject)))
 
 
 def _statistic(units: np.ndarray, shares: np.ndarray) -> tuple[float, float, int]:
@@ -82,6 +82,17 @@ def _statistic(units: np.ndarray, shares: np.ndarray) -> tuple[float, float, int
     if len(means) < 2:
         return np.nan, np.nan, len(means)
     return means.mean(), means.std(ddof=1) / np.sqrt(len(means)), len(means)
+
+
+def _most_images(subject: Subject) -> int:
+    """For each attribute. Those that have regions share the audit's means."""
+    assert subject.regions
+    has_regions = (subject.regions.present & (subject.test.concepts == 1)).any(0)
+    attribute = subject.schema.attribute_of(len(has_regions))
+    count = max(1, len(set(attribute[has_regions & subject.description.placed])))
+    if subject.passes:
+        return max(_FEWEST_IMAGES, int(subject.passes / _EDITS_AN_IMAGE / count))
+    return max(_IMAGES, Falls.IMAGES_A_SAMPLE * subject.brief.audit.samples // count)
 
 
 def _trials(subject: Subject, remover: Remover) -> Iterator[_Trial]:
@@ -92,13 +103,7 @@ def _trials(subject: Subject, remover: Remover) -> Iterator[_Trial]:
     firsts = [columns[0] for columns in attributes]
     shown = regions.present[rows] & (subject.test.concepts[rows] == 1) & subject.description.placed
     marked = np.stack([shown[:, own].any(1) for own in attributes], 1)
-    most = _IMAGES
-    if subject.passes:
-        most = int(
-            np.clip(
-                subject.passes / _EDITS_AN_IMAGE / marked.any(0).sum().clip(1), _FEWEST_IMAGES, most
-            )
-        )
+    most = _most_images(subject)
     # With one order for all, attributes that share a place share their edited images.
     shuffled = np.random.default_rng(0).permutation(len(rows))
     for a, columns in enumerate(attributes):
