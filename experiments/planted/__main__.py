@@ -2,7 +2,8 @@
 
 python -m experiments.planted DIR
 
-DIR holds a YOLO dataset, such as HomeObjects-3K. Limits were chosen with --pairs=choosing on that.
+DIR holds a YOLO dataset, such as HomeObjects-3K. Limits were chosen on that, with --pairs=choosing
+and the cuts 0 to 4.
 """
 
 from __future__ import annotations
