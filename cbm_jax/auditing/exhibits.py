@@ -112,7 +112,9 @@ def _map_and_removal(
             after = remover.without(test.images[tried[0]], np.array(masks))[
                 0, range(len(masks)), tried[1]
             ]
-            best = int(np.argsort(after - subject.concepts[tried])[len(masks) // 4])
+            # A typical fault: it goes without its partner, or stays without its own region.
+            order = np.argsort((after - subject.concepts[tried]) * (1 if theirs else -1))
+            best = int(order[len(masks) // 4])
         row, column = rows[best], columns[best]
         relevance = explain(rows[[best]], columns[[best]])[0].sum(-1) if explain else None
     except InputError:  # The audit has said why this model has no maps.

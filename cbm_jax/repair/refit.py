@@ -19,9 +19,11 @@ from cbm_jax.core.training import merge
 from cbm_jax.encoders.patch_head import CONSTANTS
 from cbm_jax.models import frozen
 from cbm_jax.models.assembly import entry_of, of_encoder
+from cbm_jax.models.feature_store import StoredFeatures
 from cbm_jax.models.model import Model, scores_patches
 from cbm_jax.models.removing import Remover
 from cbm_jax.ops.compiling import usual_precision
+from cbm_jax.ops.types import PyTree
 from cbm_jax.repair.base import Repair
 from cbm_jax.repair.lessons import Lessons
 from cbm_jax.repair.marked import Marked
@@ -34,11 +36,11 @@ _EDITS_A_CONCEPT, _FEWEST_EDITS, _EDITS_AN_IMAGE = 20, 96, 0.08  # Each edit cos
 
 
 class _Batch(NamedTuple):
-    inputs: Any  # Usual images, then edited ones, then as many marked ones.
-    truth: Any
-    edited_truth: Any
-    patches: Any
-    lows: Any  # The logit that a number should have outside its region.
+    inputs: np.ndarray  # Usual images, then edited ones, then as many marked ones.
+    truth: np.ndarray
+    edited_truth: np.ndarray
+    patches: np.ndarray | None
+    lows: np.ndarray  # The logit that a number should have outside its region.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Refit(Repair):
         plan, network = models[0].blueprint.architecture, models[0].blueprint.network
         head = frozen.head_alone(plan, network.encoder)
         network = network.clone(encoder=head, predictor=None)
-        features: Any = frozen.backbone_of(plan, models[0].variables).features(train.images)
+        features = frozen.backbone_of(plan, models[0].variables).features(train.images)
         starts = [frozen.without_backbone(plan, model.variables) for model in models]
         moments = frozen.floored_moments(features[:]) if plan.standardised else None
         if moments is not None:
@@ -109,7 +111,12 @@ class Refit(Repair):
         return each if moments is None else [frozen.unstandardised(v, plan, moments) for v in each]
 
     def _batches(
-        self, model: Model, grid: tuple[int, int], train: Split, features: Any, lessons: Lessons
+        self,
+        model: Model,
+        grid: tuple[int, int],
+        train: Split,
+        features: StoredFeatures,
+        lessons: Lessons,
     ) -> Iterator[_Batch]:
         rng, remover, marked = np.random.default_rng(0), Remover([model]), lessons.marked
         most = max(_FEWEST_EDITS, int(_EDITS_AN_IMAGE * len(train)))
@@ -175,10 +182,10 @@ def _means(losses: jax.Array, counted: jax.Array) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 @usual_precision()
 def _step(
-    refit: Refit, network: Any, variables: Variables, free: jax.Array, state: Any, batch: _Batch
-) -> Any:
-    def one(variables: Variables, params: Any, moments: Any) -> Any:
-        def loss(params: Any) -> jax.Array:
+    refit: Refit, network: Any, variables: Variables, free: jax.Array, state: PyTree, batch: _Batch
+) -> PyTree:
+    def one(variables: Variables, params: PyTree, moments: optax.OptState) -> PyTree:
+        def loss(params: PyTree) -> jax.Array:
             return refit._loss(network, merge(variables, {"params": {"encoder": params}}), batch)
 
         def moved(old: jax.Array, update: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 
 import cbm_jax
+from cbm_jax.auditing.exhibits import exhibits
 from cbm_jax.auditing.measures.accuracy import undefined_scores
 from cbm_jax.auditing.subject import Brief
 from cbm_jax.config.groups import AuditSettings, MeasureSettings
@@ -192,6 +193,13 @@ def partly_from_the_background(lit, shares):
 )
 def test_a_concept_that_goes_with_its_class_must_be_mostly_its_own(lit, share, outcome):
     assert first_verdict(*partly_from_the_background(lit, [share])).outcome == outcome
+
+
+def test_the_picture_of_a_concept_that_survives_its_removal_shows_that():
+    data, model = partly_from_the_background(ROWS % 2, [0.05, 0.7])
+    brief = Brief(MeasureSettings(), AuditSettings(), 0)
+    subject = Foreign(model, None, None, data.description, 256).subject(data, brief)
+    assert exhibits(subject, {0: None}, None, {}).captions["0.1"] == "Without a: 0.97"
 
 
 def test_the_audit_that_a_remedy_names_uses_the_marks_that_it_asks_for():
