@@ -42,6 +42,7 @@ class Firefox:
         return self.client.find_element("css selector", selector)
 
     def click(self, *selectors):
+        until(lambda: self.read(".shield") is None)
         for selector in selectors:
             self.find(selector).click()
 
@@ -126,6 +127,7 @@ def test_a_study(labelling, serve, firefox):
 
 def test_the_explorer(lamp_run, firefox):
     firefox.client.navigate((lamp_run / "report.html").as_uri())
+    firefox.click("details:has(#sliders) > summary")
     before = firefox.read("#classes")
     for pointer, value in (("mouse", 0.3), ("touch", 0.7)):
         moved = firefox.slide("#sliders input", pointer, 0.5, value)

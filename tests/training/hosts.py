@@ -73,8 +73,8 @@ PHASES = {
     "first step": "cbm_jax.training.loop.for_few_runs",
     "training": "cbm_jax.runs.history.History.end_epoch",
     "saving": "cbm_jax.runs.checkpoints.Chunk.save",
-    "audit": "cbm_jax.auditing.job._audit_team",
-    "report": "cbm_jax.api.write_report",
+    "audit": "cbm_jax.auditing.saving.take_steps",
+    "report": "cbm_jax.concluding.write_report",
 }
 
 

@@ -97,7 +97,9 @@ def test_a_signal_saves_and_other_devices_resume(
 
 
 def step_and_arguments(columns=1, encoder="compact"):
-    settings = TrainSettings(modes="joint", seeds="0-3", encoder=encoder, batch_size=8)
+    settings = TrainSettings(
+        modes="joint", seeds="0-3", encoder=encoder, weights="none", batch_size=8
+    )
     groups = (
         DataSettings(image_size=32),
         settings,

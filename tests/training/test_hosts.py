@@ -33,7 +33,8 @@ def objects(bucket, name=""):
 
 
 def values(rows):
-    return {tuple(v for k, v in row.items() if k != "value"): float(row["value"]) for row in rows}
+    names = [name for name in rows[0] if name not in ("value", "folder")]
+    return {tuple(row[name] for name in names): float(row["value"]) for row in rows}
 
 
 def all_stop(processes, status, words):
