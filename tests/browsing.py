@@ -29,8 +29,10 @@ def stroke(page, start, end, steps=6):
         page.mouse.down()
         page.mouse.move(*end, steps=steps)
         return page.mouse.up()
+    if start == end:
+        return page.touchscreen.tap(*start)
     session = page.context.new_cdp_session(page)
-    for step in range(steps + 1 if start != end else 1):
+    for step in range(steps + 1):
         x, y = (a + (b - a) * step / steps for a, b in zip(start, end, strict=True))
         kind = "touchMove" if step else "touchStart"
         session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y}]})

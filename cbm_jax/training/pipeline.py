@@ -224,7 +224,8 @@ class Pipeline:
 
         for chunk in self._chunks(stage):
             snapshot, count = chunk.finished(), len(chunk.members)
-            assert snapshot is not None
+            if snapshot is None:
+                raise InputError(f"Could not read {chunk.folder} back. Run the same command again.")
             lanes = Lanes(sizing.layout, count, sizing.threads)
             best = lanes.split(jax.tree.map(lambda x, count=count: x[:count], snapshot.best))
             with in_step():

@@ -101,12 +101,10 @@ def test_a_study(labelling, serve, firefox):
         firefox.onward()
 
     code, values = firefox.read("#code"), []
-    for selector, pointer in (("#slider0", "mouse"), ("#slider1", "touch")):
-        values += [
-            firefox.slide(selector, pointer, 0.5),
-            firefox.slide(selector, pointer, 0.5, 0.8),
-        ]
-    assert values == pytest.approx([0.5, 0.8] * 2, abs=0.03)
+    # A tap counts at its click, and Marionette's touches give none.
+    for stroke in (("mouse", 0.5), ("mouse", 0.5, 0.8), ("touch", 0.5, 0.8)):
+        values.append(firefox.slide(f"#slider{int('touch' in stroke)}", *stroke))
+    assert values == pytest.approx([0.5, 0.8, 0.8], abs=0.03)
     assert firefox.slide("#slider1", "touch", 0.2, 0.2, down=-80) == values[-1]
     firefox.click('[data-concept="0"] .reset', '[data-concept="2"] .map', "dialog button")
     firefox.click("summary", "#sort", "[value=two]", "[name=concepts]")
