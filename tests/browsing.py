@@ -30,6 +30,7 @@ def stroke(page, start, end, steps=6):
         page.mouse.move(*end, steps=steps)
         return page.mouse.up()
     if start == end:
+        page.wait_for_timeout(300)  # A touch just after a scroll only stops it.
         return page.touchscreen.tap(*start)
     session = page.context.new_cdp_session(page)
     for step in range(steps + 1):

@@ -60,6 +60,7 @@ class Firefox:
         """Places are from 0 to 1 along the slider. Returns its value afterwards."""
         slider, end = self.find(selector), start if end is None else end
         self.client.execute_script("arguments[0].scrollIntoView({block: 'center'})", [slider])
+        time.sleep(0.4)  # A touch just after a scroll only stops it.
         first, last = (round((x - 0.5) * (slider.rect["width"] - 16)) for x in (start, end))
         hand = self.client.actions.sequence("pointer", pointer, {"pointerType": pointer})
         hand.pointer_move(first, 0, origin=slider).pointer_down()
@@ -101,10 +102,9 @@ def test_a_study(labelling, serve, firefox):
         firefox.onward()
 
     code, values = firefox.read("#code"), []
-    # A tap counts at its click, and Marionette's touches give none.
-    for stroke in (("mouse", 0.5), ("mouse", 0.5, 0.8), ("touch", 0.5, 0.8)):
-        values.append(firefox.slide(f"#slider{int('touch' in stroke)}", *stroke))
-    assert values == pytest.approx([0.5, 0.8, 0.8], abs=0.03)
+    for selector, pointer in (("#slider0", "mouse"), ("#slider1", "touch")):
+        values += [firefox.slide(selector, pointer, 0.5, end) for end in (0.5, 0.8)]
+    assert values == pytest.approx([0.5, 0.8] * 2, abs=0.03)
     assert firefox.slide("#slider1", "touch", 0.2, 0.2, down=-80) == values[-1]
     firefox.click('[data-concept="0"] .reset', '[data-concept="2"] .map', "dialog button")
     firefox.click("summary", "#sort", "[value=two]", "[name=concepts]")

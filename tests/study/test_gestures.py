@@ -3,7 +3,7 @@
 import pytest
 
 from cbm_jax.study.database import Database
-from tests.browsing import PHONE, drag, point_on, press
+from tests.browsing import PHONE, drag, point_on, press, press_track
 from tests.study.simulated import Simulated
 from tests.study.test_browser_faults import begin
 from tests.study.visiting import choose, expect, join, logged, onward
@@ -54,6 +54,8 @@ def test_only_a_tap_or_a_drag_is_an_intervention(labelling, serve, new_page):
     choose_by_keys(page)
     onward(page, keyboard=True)
     assert not logged(labelling, code, "intervention")
+    assert press_track(slider, 0.4) == pytest.approx(0.4, abs=0.03)
+    expect(page.locator(".edited")).to_have_count(1)
 
 
 def choose_by_keys(page):

@@ -3,11 +3,12 @@
 //
 // A browser moves a slider as soon as a finger lands on it, even if the finger is about to scroll
 // the page. So under a finger its own changes are undone. Only a sideways drag by one finger counts,
-// or a brief tap beside the thumb. A touch that stops a gliding list is no tap: it gives no click.
+// or a brief tap beside the thumb. A touch that stops a gliding list is no tap.
 function watchSlider(slider, moved, settled = () => {}) {
   const SLOP = 8, THUMB = 16; // Pixels.
-  const LONGEST_TAP = 450; // Milliseconds.
-  let press = null, timer;
+  const LONGEST_TAP = 450, STILL = 250; // Milliseconds.
+  let press = null, timer, scrolled = -Infinity;
+  addEventListener("scroll", ({ timeStamp }) => (scrolled = timeStamp), true);
   const on = (names, listener) => names.split(" ").forEach((name) => slider.addEventListener(name, listener));
   const hold = (value) => {
     slider.value = value;
@@ -49,12 +50,10 @@ function watchSlider(slider, moved, settled = () => {}) {
     if (type === "pointercancel") abandon();
     removeEventListener("pointerdown", anotherFinger, true);
     press.down = false;
-    press.mayBeTap = !press.gesture && !press.onThumb && timeStamp - press.timeStamp < LONGEST_TAP;
+    // Chromium gives no click for a tap on a slider.
+    const brief = timeStamp - press.timeStamp < LONGEST_TAP && press.timeStamp - scrolled > STILL;
     if (press.gesture === "drag") settle(clientX);
-  });
-  on("click", () => {
-    if (press?.mayBeTap) settle(press.x);
-    if (press) press.mayBeTap = false;
+    else if (brief && !press.gesture && !press.onThumb) settle(press.x);
   });
   // A tap is followed by mouse events. After those, a screen reader may set the value.
   on("pointerup touchend touchcancel", () => {
