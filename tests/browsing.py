@@ -51,8 +51,6 @@ def drag(slider, value):
 def press_track(slider, value):
     point = point_on(slider, value)
     stroke(slider.page, point, point)
-    if is_phone(slider.page):  # A tap counts at its click, which comes a little later.
-        slider.page.wait_for_timeout(400)
     return _standing(slider, value)
 
 

@@ -77,9 +77,13 @@ def smoothed(maps: ArrayLike, smoothing: float = SMOOTHING) -> np.ndarray:
 @functools.lru_cache(8)
 def _blur(pixels: int, std: float) -> np.ndarray:
     """`(cells, pixels)`: the share of each pixel's evidence that ends in each cell."""
-    edges = np.linspace(0, pixels, min(pixels, _GRID) + 1)
-    cells = np.diff((edges[:, None] - np.arange(pixels)).clip(0, 1), axis=0)
+    cells = _binning(np.linspace(0, pixels, min(pixels, _GRID) + 1), pixels)
     return ndimage.gaussian_filter(cells, (0, std)).astype(np.float32)
+
+
+def _binning(edges: np.ndarray, count: int) -> np.ndarray:
+    """`(bins, count)`: the share of each unit step that lies between two neighbouring `edges`."""
+    return np.diff((edges[:, None] - np.arange(count)).clip(0, 1), axis=0)
 
 
 def hiding_masks(
@@ -110,12 +114,8 @@ def unpadded_evidence(evidence: np.ndarray, images: np.ndarray, rows: np.ndarray
         for cells, along, other in ((own, down, across), (own.T, across, down)):
             if other[[0, -1]].all():  # Padding is on two opposite sides.
                 ends = np.array([along.argmax(), len(along) - along[::-1].argmax()]) / len(along)
-                edges = np.r_[0, np.linspace(ends[0], ends[1], len(cells) + 1)[1:-1], 1] * len(
-                    cells
-                )
-                cells[:] = (
-                    np.diff((edges[:, None] - np.arange(len(cells))).clip(0, 1), axis=0) @ cells
-                )
+                inner = np.linspace(ends[0], ends[1], len(cells) + 1)[1:-1]
+                cells[:] = _binning(np.r_[0, inner, 1] * len(cells), len(cells)) @ cells
     return found
 
 

@@ -26,7 +26,7 @@ def _judge(concept: Concept) -> Iterator[Finding]:
     if gauge.outcome == DISTRUST:
         yield Finding(DISTRUST, OF_CLASS, text, gauge)
     elif gauge.outcome == UNSETTLED:
-        pixels, known = concept.data.has_pixels, not goes_with_class(concept)
+        pixels, known = concept.data.has_pixels, not np.isnan(auc.value)
         remedy = (
             f"Add about {auc.more_needed(LIMIT)} test images in which it differs from the rest of "
         )

@@ -309,10 +309,10 @@ def test_training_through_tfds(tmp_path, command):
 def test_a_search_runs_each_batch_as_one_sweep(lamp_table, tmp_path, command, monkeypatch):
     pytest.importorskip("optuna")
     arguments = flags(
-        data=lamp_table, out=tmp_path, image_size=16, epochs=2, trials=6, trials_per_sweep=3
+        data=lamp_table, out=tmp_path, image_size=16, epochs=2, trials=7, trials_per_sweep=3
     )
     said, trials = command("search", *arguments), read_csv(tmp_path / "trials.csv")
-    assert [trial["sweep"] for trial in trials] == ["sweep_0"] * 3 + ["sweep_1"] * 3
+    assert [trial["sweep"] for trial in trials] == ["sweep_0"] * 3 + ["sweep_1"] * 3 + ["sweep_2"]
     [stage] = json.loads((tmp_path / "sweep_0/config.json").read_text())["experiments"][0]["stages"]
     for member, trial in zip(stage["members"], trials[:3], strict=True):
         assert all(

@@ -54,10 +54,8 @@ def _summed(trials: list[_Trial], subject: Subject, falls: np.ndarray, mapped: n
     """`falls` and `mapped` have, for each trial, its control and then its masks."""
     logits, truth, _ = subject.held_out
     present, absent = (defined_means(np.where(truth == v, logits, np.nan), 0) for v in (1, 0))
-    gaps, cells = (
-        np.where(present > absent, present - absent, np.nan),
-        collections.defaultdict(list),
-    )
+    gaps = np.where(present > absent, present - absent, np.nan)
+    cells = collections.defaultdict(list)
     ends = np.cumsum([1 + len(trial.masks) for trial in trials])
     for trial, fall, on in zip(trials, np.split(falls, ends), np.split(mapped, ends), strict=False):
         areas, control = np.sum(list(trial.masks.values()), (1, 2)), trial.control.sum()
